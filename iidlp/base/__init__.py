@@ -1,0 +1,1 @@
+"""What every layer shares: type aliases, pytree helpers, blocking and status codes."""

@@ -1,0 +1,59 @@
+"""Maps and sums over a leading axis, in blocks that fit a memory budget.
+
+A block is rematerialised under `jax.grad`, so the budget holds for gradients too.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from iidlp.base import trees
+from iidlp.base.types import Tree
+
+CPU_MEMORY = 4 * 2**20
+"""Default bytes per block on a CPU, where a block that leaves the cache is slower."""
+ACCELERATOR_MEMORY = 2**30
+"""Default bytes per block elsewhere, where small blocks leave the device idle."""
+
+
+def block_size(count: int, item_bytes: int, memory: int | None) -> int:
+    """How many of `count` items to work on at once: at least one, and a divisor if one is near."""
+    if memory is None:
+        memory = CPU_MEMORY if jax.default_backend() == "cpu" else ACCELERATOR_MEMORY
+    most = max(1, min(count, memory // max(item_bytes, 1)))
+    # A remainder would compile the body a second time.
+    return next((size for size in range(most, most // 2, -1) if count % size == 0), most)
+
+
+def map_blocks(
+    function: Callable[[Tree], Tree], items: Tree, item_bytes: int, memory: int | None
+) -> Tree:
+    """`jax.vmap(function)(items)`, where one item needs `item_bytes` of working memory."""
+    count = trees.length(items, "items")
+    size = block_size(count, item_bytes, memory)
+    if size == count:
+        return jax.vmap(function)(items)
+    body = jax.checkpoint(function, prevent_cse=False)
+    return jax.lax.map(body, items, batch_size=size if size > 1 else None)
+
+
+def sum_blocks(
+    function: Callable[[Tree], Tree], items: Tree, item_bytes: int, memory: int | None
+) -> Tree:
+    """The sum of `function` over `items`, without holding every term at once."""
+    count = trees.length(items, "items")
+    size = block_size(count, item_bytes, memory)
+
+    def subtotal(block: Tree) -> Tree:
+        return jax.tree.map(lambda terms: terms.sum(0), jax.vmap(function)(block))
+
+    if size == count:
+        return subtotal(items)
+
+    def add(total: Tree, block: Tree) -> tuple[Tree, None]:
+        return jax.tree.map(jnp.add, total, jax.checkpoint(subtotal)(block)), None
+
+    odd = count % size
+    blocks = jax.tree.map(lambda leaf: leaf[odd:].reshape(-1, size, *leaf.shape[1:]), items)
+    return jax.lax.scan(add, subtotal(trees.take(items, slice(odd))), blocks)[0]

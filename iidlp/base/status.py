@@ -1,0 +1,59 @@
+"""How compiled code reports a fault, and how the host turns that into an exception."""
+
+import enum
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from iidlp.base.types import Array
+
+
+class Status(enum.IntFlag):
+    """Faults, as the bits of an integer that compiled code can return."""
+
+    OK = 0
+    OVERFLOW = 1
+    INVALID_ANSWER = 2
+    NON_FINITE_INPUT = 4
+    NON_FINITE_FIT = 8
+    NON_FINITE_SCORES = 16
+    INVALID_PICK = 32
+
+
+_REASONS = {
+    Status.OVERFLOW: "the history is full: give it a larger capacity",
+    Status.INVALID_ANSWER: "an answer is not one that its design allows (mask missing answers)",
+    Status.NON_FINITE_INPUT: "a context or design is not finite",
+    Status.NON_FINITE_FIT: "the fit is not finite: check the behaviour and the scale of the inputs",
+    Status.NON_FINITE_SCORES: "a candidate's score is not finite, so no design was chosen",
+    Status.INVALID_PICK: "the method picked a candidate that does not exist",
+}
+
+
+class StatusError(ValueError):
+    """A fault that compiled code reported. `status` holds its bits."""
+
+    def __init__(self, status: Status) -> None:
+        super().__init__(status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return "; ".join(_REASONS[fault] for fault in self.status)
+
+
+def flag(condition: Array | bool, fault: Status) -> Array:
+    """The bit of `fault` if `condition` holds anywhere, and zero otherwise."""
+    return jnp.where(jnp.any(condition), jnp.int32(fault.value), jnp.int32(0))
+
+
+def raise_for_status(status: Array) -> None:
+    """Raises `StatusError` if any entry of `status` holds a fault.
+
+    Under `jit` or `vmap` the value is unknown and this does nothing: return the status from the
+    transformed function and call this on it.
+    """
+    if isinstance(status, jax.core.Tracer):
+        return
+    if faults := int(np.bitwise_or.reduce(np.ravel(status))):
+        raise StatusError(Status(faults))

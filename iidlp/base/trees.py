@@ -1,0 +1,66 @@
+"""Helpers for pytrees whose leaves share an axis, and for settings stored in pytrees."""
+
+import dataclasses
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from iidlp.base.types import Array, Key, Tree
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """A dataclass field that is part of the compiled program, not an input to it."""
+    return dataclasses.field(default=default, metadata={"pytree_node": False})
+
+
+def require_counts(settings: object, *names: str) -> None:
+    """Raises unless each named field is a positive integer."""
+    for name in names:
+        value = getattr(settings, name)
+        if not hasattr(value, "__index__") or operator.index(value) < 1:
+            raise ValueError(
+                f"{type(settings).__name__}.{name} must be a positive integer, not {value!r}"
+            )
+
+
+def length(tree: Tree, what: str, axis: int = 0) -> int:
+    """The size of an axis that all leaves share. `what` names the tree in errors."""
+    shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]
+    sizes = {shape[axis] if len(shape) > axis else 0 for shape in shapes}
+    if len(sizes) != 1 or 0 in sizes:
+        raise ValueError(f"{what} must share a non-empty axis {axis}, but have shapes {shapes}")
+    return sizes.pop()
+
+
+def take(tree: Tree, index: Any) -> Tree:
+    """Indexes every leaf alike."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def select(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
+    """Chooses between two trees by a traced scalar."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def nbytes(tree: Tree) -> int:
+    """The bytes that the leaves take. They may be abstract."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def as_float(array: Any) -> Array:
+    """Converts to JAX's default floating-point type."""
+    return jnp.asarray(array, dtype=float)
+
+
+def as_pytree(function: Callable[..., Any]) -> Any:
+    """Wraps a plain function so that it can be an argument of a jitted one."""
+    is_leaf = jax.tree_util.all_leaves([function])
+    return jax.tree_util.Partial(function) if is_leaf and callable(function) else function
+
+
+def numbered_keys(key: Key, count: int) -> Key:
+    """Keys 0 to `count` - 1. Each depends on its number, but not on `count`."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(count))

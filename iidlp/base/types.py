@@ -1,0 +1,42 @@
+"""Type aliases, and the legend of the shape letters used in every docstring.
+
+| Letter | Counts |
+|---|---|
+| T | periods |
+| N | people in a cohort |
+| Q | questions per person in one period |
+| R | rows, each one question put to one person |
+| C | rows that a history can hold |
+| F | context features |
+| D | candidate designs |
+| K | options in a design, or possible answers |
+| S | posterior draws |
+| I, J | outer and inner draws of a nested estimator |
+| W | network weights |
+| M | people in a test set |
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+
+Array: TypeAlias = jax.Array
+Key: TypeAlias = jax.Array
+"""A typed or a raw PRNG key."""
+Rate: TypeAlias = float | jax.Array
+"""A setting that is traced, so that one compiled function serves every value of it."""
+Tree: TypeAlias = Any
+"""A pytree of arrays."""
+Design: TypeAlias = Tree
+"""What a question shows. Its structure is the behaviour's to choose."""
+Answer: TypeAlias = Tree
+"""What a person replies. For a choice, the index of the option."""
+Weights: TypeAlias = Tree
+"""A network's parameters, the paper's θ."""
+Hidden: TypeAlias = dict[str, jax.Array]
+"""Hidden parameters by name."""
+Draws: TypeAlias = dict[str, jax.Array]
+"""Draws of a cohort's hidden parameters by name, each [S, N]."""
+Sampler: TypeAlias = Callable[[Key, int], Draws]
+"""Maps a key and a count to that many independent draws."""

@@ -1,0 +1,1 @@
+"""Behaviours, networks, the history and the likelihood that joins them."""

@@ -1,0 +1,125 @@
+"""What the library needs from the distribution of one answer.
+
+A yes-or-no answer is handled through its log-odds, so that one `exp` and one `log1p` give its
+probabilities, their logarithms and its entropy.
+"""
+
+import distrax
+import jax
+import jax.numpy as jnp
+
+from iidlp.base.types import Answer, Array, Design
+from iidlp.models.behaviour import Behaviour
+
+IMPOSSIBLE = -1e30
+"""Stands in for log 0 inside products, where -∞ times zero would be NaN."""
+
+_WITHOUT_PATHS = (
+    distrax.Bernoulli,
+    distrax.Categorical,
+    distrax.Multinomial,
+    distrax.Quantized,
+    distrax.MixtureOfTwo,
+    distrax.MixtureSameFamily,
+)
+
+
+def count_answers(distribution: distrax.Distribution) -> int | None:
+    """K if the answer is one of 0 to K - 1, and None if answers cannot be enumerated."""
+    if isinstance(distribution, distrax.Bernoulli):
+        return 2
+    if isinstance(distribution, distrax.Categorical) and distribution.event_shape == ():
+        return int(distribution.num_categories)
+    return None
+
+
+def probe(behaviour: Behaviour, design: Design) -> distrax.Distribution:
+    """The behaviour's answer to `design` at some valid parameters, to read its kind and shape."""
+    return behaviour(behaviour.constrain(behaviour.origin()), design)
+
+
+def require_enumerable(distribution: distrax.Distribution) -> int:
+    """K, or an error that says why the answers cannot be listed."""
+    if (count := count_answers(distribution)) is None:
+        raise ValueError(
+            f"answers from {distribution.name} cannot be enumerated, as those from Bernoulli or "
+            "Categorical can: score designs with a nested estimator"
+        )
+    return count
+
+
+def has_paths(distribution: distrax.Distribution) -> bool:
+    """Whether a sampled answer is a smooth function of the distribution's parameters."""
+    if isinstance(distribution, distrax.Joint):
+        parts = jax.tree.leaves(
+            distribution.distributions, is_leaf=lambda part: isinstance(part, distrax.Distribution)
+        )
+        return all(map(has_paths, parts))
+    if isinstance(distribution, _WITHOUT_PATHS):
+        return False
+    if isinstance(distribution, distrax.Independent | distrax.Transformed):
+        return has_paths(distribution.distribution)
+    return bool(jnp.issubdtype(distribution.dtype, jnp.floating))
+
+
+def log_probability(distribution: distrax.Distribution, answer: Answer) -> Array:
+    """Log p(answer), which is -∞ for an answer that is not on offer."""
+    if isinstance(distribution, distrax.Bernoulli):
+        odds = distribution.logits
+        value = _log_sigmoid(jnp.where(answer == 1, odds, -odds))
+        return jnp.where((answer == 0) | (answer == 1), value, -jnp.inf)
+    return distribution.log_prob(answer)
+
+
+def log_probabilities(distribution: distrax.Distribution) -> Array:
+    """Log p of every answer [K], with `IMPOSSIBLE` for log 0."""
+    require_enumerable(distribution)
+    values = distribution.logits
+    if isinstance(distribution, distrax.Bernoulli):
+        values = _log_sigmoid(values * jnp.array([-1, 1], values.dtype))
+    return jnp.maximum(values, IMPOSSIBLE)
+
+
+def probabilities(distribution: distrax.Distribution) -> Array:
+    """The probability of every answer [K]."""
+    return jnp.hstack(probabilities_and_entropy(distribution)[0])
+
+
+def probabilities_and_entropy(distribution: distrax.Distribution) -> tuple[list[Array], Array]:
+    """The K probabilities, in one or more vectors, and their entropy.
+
+    Two probabilities stay apart, because an axis of length two defeats a CPU's vector units.
+    """
+    if isinstance(distribution, distrax.Bernoulli):
+        no, yes, entropy = _binary(jnp.clip(distribution.logits, IMPOSSIBLE, -IMPOSSIBLE))
+        return [no[None], yes[None]], entropy
+    logs = log_probabilities(distribution)
+    return [jnp.exp(logs)], -jnp.sum(jnp.exp(logs) * logs)
+
+
+@jax.custom_jvp
+def _binary(odds: Array) -> tuple[Array, Array, Array]:
+    """p(0), p(1) and the entropy. The rule below spares the derivative the kink of `abs`."""
+    ratio = jnp.exp(-jnp.abs(odds))
+    likely = 1 / (1 + ratio)
+    unlikely = ratio * likely
+    entropy = jnp.log1p(ratio) + jnp.abs(odds) * unlikely
+    return jnp.where(odds > 0, unlikely, likely), jnp.where(odds > 0, likely, unlikely), entropy
+
+
+@_binary.defjvp
+def _binary_jvp(
+    primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple[Array, Array, Array], tuple[Array, Array, Array]]:
+    (odds,), (change,) = primals, tangents
+    no, yes, entropy = _binary(odds)
+    rise = no * yes * change
+    return (no, yes, entropy), (-rise, rise, -odds * rise)
+
+
+@jax.custom_jvp
+def _log_sigmoid(odds: Array) -> Array:
+    return jnp.minimum(odds, 0) - jnp.log1p(jnp.exp(-jnp.abs(odds)))
+
+
+_log_sigmoid.defjvps(lambda change, _, odds: change * _binary(odds)[0])

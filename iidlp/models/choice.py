@@ -1,0 +1,69 @@
+"""Logit choice from a menu of options, and the paper's portfolio model."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import distrax
+import jax
+import jax.numpy as jnp
+
+from iidlp.base.types import Array
+from iidlp.models.behaviour import behaviour, positive, real
+
+
+class Menu(NamedTuple):
+    """A design in which some options are not on offer. Without those, pass the array alone."""
+
+    options: Array  # [K, attributes]; an unavailable option's row may hold anything, NaN too
+    available: Array  # [K]
+
+
+def offered(design: Array | Menu) -> Array:
+    """The attributes of a design's options, with zeros for those not on offer."""
+    if isinstance(design, Menu):
+        return jnp.where(jnp.asarray(design.available)[..., None], design.options, 0)
+    return jnp.asarray(design)
+
+
+def logit_choice(utility: Callable[[Array], Array], design: Array | Menu) -> distrax.Distribution:
+    """Chooses option k with probability proportional to exp(utility(attributes of k)).
+
+    The answer is the option's index. Two options give a `distrax.Bernoulli` over that index,
+    which needs one exponential, and any other number a `distrax.Categorical`.
+    """
+    options = offered(design)
+    if options.ndim != 2:
+        raise ValueError(f"a design must have shape [options, attributes], not {options.shape}")
+    barred = jnp.zeros(len(options))
+    if isinstance(design, Menu):
+        barred = jnp.where(design.available, 0.0, -jnp.inf)
+    if len(options) == 2:
+        odds = utility(options[1]) - utility(options[0])
+        return distrax.Bernoulli(logits=odds + (barred[1] - barred[0]))
+    return distrax.Categorical(logits=jax.vmap(utility)(options) + barred)
+
+
+@behaviour(rationality=positive, risk_aversion=real)
+def mean_variance(
+    design: Array | Menu, *, rationality: Array, risk_aversion: Array
+) -> distrax.Distribution:
+    """Eq. (1): p(y = k) ∝ exp(λ (m_k - r v_k)), for portfolios with rows (mean m, variance v)."""
+
+    def utility(portfolio: Array) -> Array:
+        if portfolio.shape != (2,):
+            raise ValueError(
+                f"a portfolio is a mean and a variance, but has {portfolio.size} attributes"
+            )
+        return rationality * (portfolio[0] - risk_aversion * portfolio[1])
+
+    return logit_choice(utility, design)
+
+
+def with_outside_option(options: Array) -> Array:
+    """Appends the option of not investing, all zeros, to `options` [..., K - 1, attributes].
+
+    >>> iidlp.with_outside_option(jnp.array([[5.0, 3.0]])).tolist()
+    [[5.0, 3.0], [0.0, 0.0]]
+    """
+    options = jnp.asarray(options)
+    return jnp.concatenate([options, jnp.zeros_like(options[..., :1, :])], axis=-2)

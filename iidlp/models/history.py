@@ -1,0 +1,161 @@
+"""The history H: flat rows of who was asked what and what they answered."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from iidlp.base import trees
+from iidlp.base.status import Status, flag
+from iidlp.base.types import Answer, Array, Design, Hidden, Tree
+from iidlp.models import answers as answer_kinds
+from iidlp.models.behaviour import Behaviour
+from iidlp.models.model import Model
+
+
+class History(struct.PyTreeNode):
+    """A buffer of C rows, of which the first `size` are filled.
+
+    Its shape is fixed, so adding rows compiles nothing anew, and fits visit answered rows only.
+    Build one with `make_history` or `empty_history`.
+    """
+
+    person: Array  # [C]
+    context: Array  # [C, F]
+    design: Design  # [C, ...]
+    answer: Answer  # [C, ...]
+    mask: Array  # [C], true where the row holds an answer
+    size: Array  # []
+
+    @property
+    def capacity(self) -> int:
+        """C."""
+        return self.mask.shape[-1]
+
+    def answered(self) -> tuple[Array, Array]:
+        """The indices of answered rows [C], padded with the first of them, and their count.
+
+        Reading only these rows keeps whatever the others hold out of values and gradients.
+        """
+        (rows,) = jnp.nonzero(self.mask, size=self.capacity, fill_value=-1)
+        return jnp.where(rows < 0, jnp.argmax(self.mask), rows), self.mask.sum()
+
+    def rows(self, index: Array) -> tuple[Array, Design, Answer]:
+        """The contexts, designs and answers at `index`, which must be in range."""
+        return jax.tree.map(
+            lambda leaf: leaf.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False),
+            (self.context, self.design, self.answer),
+        )
+
+    def prefix(self, size: Array | int) -> "History":
+        """The history as it was after `size` rows."""
+        mask = self.mask & (jnp.arange(self.capacity) < size)
+        return self.replace(mask=mask, size=jnp.minimum(self.size, size))
+
+    def grow(self, capacity: int) -> "History":
+        """The same rows in a larger buffer. Functions of the new shape compile again."""
+
+        def pad(leaf: Array) -> Array:
+            return jnp.pad(leaf, [(0, capacity - len(leaf))] + [(0, 0)] * (leaf.ndim - 1))
+
+        return History(*jax.tree.map(pad, self._columns()), size=self.size)
+
+    def append(self, new: "History") -> tuple["History", Array]:
+        """Adds the rows of a full history, or none of them and `Status.OVERFLOW`."""
+        old_shapes, new_shapes = _row_shapes(self._columns()), _row_shapes(new._columns())
+        if old_shapes != new_shapes:
+            raise ValueError(
+                f"the history's contexts, designs and answers have shapes {old_shapes[1:4]}, "
+                f"but the new rows have {new_shapes[1:4]}"
+            )
+        overflow = self.size + new.capacity > self.capacity
+        where = jnp.where(overflow, self.capacity, self.size) + jnp.arange(new.capacity)
+
+        def write(old: Array, rows: Array) -> Array:
+            dtype = jnp.promote_types(old.dtype, rows.dtype)
+            return old.astype(dtype).at[where].set(rows.astype(dtype), mode="drop")
+
+        columns = jax.tree.map(write, self._columns(), new._columns())
+        size = jnp.where(overflow, self.size, self.size + new.capacity)
+        return History(*columns, size=size), flag(overflow, Status.OVERFLOW)
+
+    def _columns(self) -> tuple[Array, Array, Design, Answer, Array]:
+        return self.person, self.context, self.design, self.answer, self.mask
+
+
+def make_history(
+    contexts: Array,
+    designs: Design,
+    answers: Answer,
+    *,
+    mask: Array | None = None,
+    people: Array | None = None,
+) -> History:
+    """A full history from R rows.
+
+    Args:
+        contexts: [R, F].
+        designs: The design of each row, [R, ...].
+        answers: The answer of each row, [R, ...].
+        mask: [R], false where the answer is missing. Such rows may hold anything.
+        people: An integer naming the person of each row. By default every row is a new person.
+    """
+    contexts = trees.as_float(contexts)
+    if contexts.ndim != 2:
+        raise ValueError(f"contexts must have shape [rows, features], not {contexts.shape}")
+    count = len(contexts)
+    columns = (
+        jnp.asarray(jnp.arange(count) if people is None else people, jnp.int32),
+        contexts,
+        as_arrays(designs),
+        as_arrays(answers),
+        jnp.ones(count, bool) if mask is None else jnp.asarray(mask, bool),
+    )
+    trees.length(columns, "people, contexts, designs, answers and mask")
+    return History(*columns, size=jnp.int32(count))
+
+
+def empty_history(model: Model, context: Array, design: Design, *, capacity: int = 1024) -> History:
+    """A history with no rows, shaped after one example context [F] and one example design."""
+    design = as_arrays(design)
+    answer = jax.eval_shape(
+        lambda: answer_kinds.probe(model.behaviour, design).sample(seed=jax.random.key(0))
+    )
+    columns = jax.tree.map(
+        lambda leaf: jnp.zeros((capacity, *leaf.shape), leaf.dtype),
+        (trees.as_float(context), design, answer),
+    )
+    nobody = jnp.zeros(capacity, jnp.int32)
+    return make_history(*columns, mask=nobody, people=nobody).replace(size=jnp.int32(0))
+
+
+def check_history(behaviour: Behaviour, history: History) -> Array:
+    """The `Status` of the answered rows: whether each has a likelihood and a gradient."""
+
+    def check(context: Array, design: Design, answer: Answer) -> tuple[Array, Array]:
+        def likelihood(raw: Hidden) -> Array:
+            return answer_kinds.log_probability(behaviour(behaviour.constrain(raw), design), answer)
+
+        value, slopes = jax.value_and_grad(likelihood)(behaviour.origin())
+        finite = _all_finite((context, slopes)) & ~jnp.isnan(value)
+        allowed = _all_finite(answer)
+        if count := answer_kinds.count_answers(answer_kinds.probe(behaviour, design)):
+            allowed = jnp.any(answer == jnp.arange(count)) & ~(finite & jnp.isneginf(value))
+        return ~allowed, allowed & ~finite
+
+    invalid, non_finite = jax.vmap(check)(history.context, history.design, history.answer)
+    return flag(invalid & history.mask, Status.INVALID_ANSWER) | flag(
+        non_finite & history.mask, Status.NON_FINITE_INPUT
+    )
+
+
+def as_arrays(tree: Tree) -> Tree:
+    """Converts the leaves to JAX arrays. A list counts as an array and a tuple as a pytree."""
+    return jax.tree.map(jnp.asarray, tree, is_leaf=lambda node: isinstance(node, list))
+
+
+def _all_finite(tree: Tree) -> Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def _row_shapes(columns: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: leaf.shape[1:], columns)

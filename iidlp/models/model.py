@@ -1,0 +1,91 @@
+"""A contextual choice model: a network followed by a behaviour."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+
+from iidlp.base import trees
+from iidlp.base.types import Answer, Array, Design, Hidden, Key, Weights
+from iidlp.models import answers as answer_kinds
+from iidlp.models.behaviour import Behaviour
+from iidlp.models.choice import mean_variance
+from iidlp.models.network import MLP, Network
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, init=False)
+class Model:
+    """Contexts to hidden parameters to answers. `Model()` is the paper's.
+
+    A model holds no arrays, so it passes through `jit` and `vmap` like any other argument.
+
+    >>> model, contexts = iidlp.Model(), jnp.zeros((3, 16))
+    >>> hidden = model.hidden(model.init(jax.random.key(0), contexts), contexts)
+    >>> hidden["risk_aversion"].shape
+    (3,)
+    """
+
+    behaviour: Behaviour
+    network: Network
+
+    def __init__(
+        self, behaviour: Behaviour = mean_variance, network: Network | None = None
+    ) -> None:
+        if not isinstance(behaviour, Behaviour):
+            raise ValueError(f"{behaviour!r} is not a behaviour: decorate it with iidlp.behaviour")
+        network = MLP(behaviour.parameters) if network is None else network
+        if not (hasattr(network, "init") and hasattr(network, "apply")):
+            raise ValueError(f"{network!r} is not a network: it needs init and apply")
+        object.__setattr__(self, "behaviour", behaviour)
+        object.__setattr__(self, "network", network)
+
+    def init(self, key: Key, contexts: Array) -> Weights:
+        """Draws starting weights for contexts [N, F]."""
+        weights = self.network.init(key, _as_contexts(contexts)[:1])
+        return jax.tree.map(trees.as_float, weights)
+
+    def outputs(self, weights: Weights, contexts: Array) -> Hidden:
+        """The network's outputs by name, each [N], before the constraints."""
+        contexts, names = _as_contexts(contexts), self.behaviour.parameters
+        outputs = self.network.apply(weights, contexts)
+        if not isinstance(outputs, Mapping) and outputs.shape[1:] == (len(names),):
+            outputs = dict(zip(names, outputs.T, strict=True))
+        shapes = jax.tree.map(jnp.shape, outputs)
+        if not isinstance(shapes, Mapping) or any(shapes.get(n) != (len(contexts),) for n in names):
+            raise ValueError(
+                f"the network must return one number per person for each of {names}, but for "
+                f"{len(contexts)} people it returned {shapes}"
+            )
+        return {name: outputs[name] for name in names}
+
+    def hidden(self, weights: Weights, contexts: Array, deviation: Hidden | None = None) -> Hidden:
+        """Each person's hidden parameters [N]. `deviation` is added before the constraints."""
+        outputs = self.outputs(weights, contexts)
+        for name, shift in (deviation or {}).items():
+            outputs[name] = outputs[name] + shift
+        return self.behaviour.constrain(outputs)
+
+    def log_probability(
+        self, weights: Weights, contexts: Array, designs: Design, answers: Answer
+    ) -> Array:
+        """Log p(y | x, d, θ) of each row [R], by Eq. (1) or the model's own behaviour."""
+        return row_log_probability(self.behaviour, self.hidden(weights, contexts), designs, answers)
+
+
+def row_log_probability(
+    behaviour: Behaviour, hidden: Hidden, designs: Design, answers: Answer
+) -> Array:
+    """Log p(answer) of each row [R], given each row's hidden parameters."""
+
+    def one(hidden: Hidden, design: Design, answer: Answer) -> Array:
+        return answer_kinds.log_probability(behaviour(hidden, design), answer)
+
+    return jax.vmap(one)(hidden, designs, answers)
+
+
+def _as_contexts(contexts: Array) -> Array:
+    if jnp.ndim(contexts) != 2:
+        raise ValueError(f"contexts must have shape [people, features], not {jnp.shape(contexts)}")
+    return trees.as_float(contexts)

@@ -1,0 +1,75 @@
+"""Networks from contexts to hidden parameters, before their constraints."""
+
+from typing import Any, Protocol
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from iidlp.base.types import Array, Hidden, Key, Weights
+
+
+class Network(Protocol):
+    """A Flax module, or any hashable object with its two methods.
+
+    A person's outputs must depend on their own context alone.
+    """
+
+    def init(self, key: Key, contexts: Array, /) -> Weights:
+        """Draws starting weights for contexts [N, F]."""
+
+    def apply(self, weights: Weights, contexts: Array, /) -> Any:
+        """Returns an [N] array by parameter name, or one array with a column per parameter."""
+
+
+class MLP(nn.Module):
+    """The paper's network: ReLU layers, then one linear head per hidden parameter.
+
+    Layers are named `hidden1`, `hidden2` and so on, and heads after their parameters. Kernels are
+    [outputs, inputs]. Weights start uniform within 1/√inputs of zero, as in PyTorch.
+    """
+
+    outputs: tuple[str, ...]
+    widths: tuple[int, ...] = (16, 16)
+
+    @nn.compact
+    def __call__(self, contexts: Array) -> Hidden:
+        """Maps contexts [N, F] to one output [N] per head."""
+        # With people on the last axis, the first layer is one matrix product for all weight draws
+        # and no later layer needs a transpose.
+        units = contexts.T
+        for number, width in enumerate(self.widths, 1):
+            kernel, bias = self._layer(f"hidden{number}", len(units), width)
+            units = _relu(_product(kernel, units) + bias[:, None])
+        heads = {name: self._layer(name, len(units), 1) for name in self.outputs}
+        return {name: kernel[0] @ units + bias[0] for name, (kernel, bias) in heads.items()}
+
+    def _layer(self, name: str, inputs: int, outputs: int) -> tuple[Array, Array]:
+        def uniform(key: Key, shape: tuple[int, ...]) -> Array:
+            return jax.random.uniform(key, shape, minval=-1.0) / max(inputs, 1) ** 0.5
+
+        kernel = self.param(f"{name}_kernel", uniform, (outputs, inputs))
+        return kernel, self.param(f"{name}_bias", uniform, (outputs,))
+
+
+@jax.custom_jvp
+def _relu(inputs: Array) -> Array:
+    """ReLU whose derivative reads its output, so that its input need not be kept."""
+    return jnp.maximum(inputs, 0)
+
+
+_relu.defjvps(lambda change, output, _: jnp.where(output > 0, change, 0))
+
+
+@jax.custom_jvp
+def _product(kernel: Array, units: Array) -> Array:
+    """`kernel @ units`, whose gradient transposes the small kernel and not the large units."""
+    return kernel @ units
+
+
+_product.defjvps(
+    lambda change, _, kernel, units: change @ units,
+    lambda change, _, kernel, units: jnp.einsum(
+        "io,in->on", jax.lax.optimization_barrier(kernel.T), change
+    ),
+)
