@@ -1,0 +1,79 @@
+"""The contract of every inference method, and one call that runs any of them."""
+
+import enum
+from typing import Any, ClassVar, Protocol
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from iidlp.base.status import Status, flag, raise_for_status
+from iidlp.base.types import Array, Key
+from iidlp.models.history import History, check_history
+from iidlp.models.model import Model
+
+
+class Feature(enum.Flag):
+    """What a posterior offers, and what a criterion or selection rule needs of it."""
+
+    NONE = 0
+    ESTIMATE = enum.auto()
+    """Some estimate of the weights."""
+    UNCERTAINTY = enum.auto()
+    """Draws that differ from each other."""
+    FRESH_DRAWS = enum.auto()
+    """As many independent draws as are asked for."""
+    VARIATIONAL = enum.auto()
+    """A mean-field q that can be trained further."""
+
+
+class Fit(struct.PyTreeNode):
+    """What inference knows. It carries over from one period to the next."""
+
+    posterior: Any
+    prior: Any = None
+
+
+class FitInfo(struct.PyTreeNode):
+    """Diagnostics of one update."""
+
+    loss: Array  # [], the best value of what was minimised, per answer
+    iterations: Array  # [], epochs or steps
+    status: Array  # []
+
+    @classmethod
+    def of(cls, loss: Array, iterations: Array) -> "FitInfo":
+        """Diagnostics whose status says whether the loss is finite."""
+        return cls(loss, iterations, flag(~jnp.isfinite(loss), Status.NON_FINITE_FIT))
+
+
+class Inference(Protocol):
+    """A pytree of settings with an init/update pair."""
+
+    provides: ClassVar[Feature]
+
+    def init(self, key: Key, model: Model, history: History, /) -> Fit:
+        """The fit before any answer is used. `history` gives the shapes."""
+
+    def update(self, key: Key, model: Model, fit: Fit, history: History, /) -> tuple[Fit, FitInfo]:
+        """The fit to the whole of `history`, which may start from the last one."""
+
+
+def fit(key: Key, model: Model, inference: Inference, history: History) -> tuple[Fit, FitInfo]:
+    """Fits `model` to `history` from scratch.
+
+    Raises `StatusError` for an invalid row or a fit that is not finite. Under `jit` or `vmap`,
+    read `FitInfo.status` instead.
+    """
+    result, info = _fit(key, model, inference, history)
+    raise_for_status(info.status)
+    return result, info
+
+
+@jax.jit
+def _fit(key: Key, model: Model, inference: Inference, history: History) -> tuple[Fit, FitInfo]:
+    init_key, update_key = jax.random.split(key)
+    start = inference.init(init_key, model, history)
+    result, info = inference.update(update_key, model, start, history)
+    cause = check_history(model.behaviour, history)
+    return result, info.replace(status=jnp.where(cause, cause, info.status))

@@ -1,0 +1,98 @@
+"""Maximum likelihood, Eq. (2), stopped early on held-out answers."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from iidlp.base import trees
+from iidlp.base.trees import static
+from iidlp.base.types import Array, Key, Rate, Weights
+from iidlp.inference import training
+from iidlp.inference.fitting import Feature, Fit, FitInfo
+from iidlp.inference.posteriors import Point
+from iidlp.inference.training import Batch, Trained, Training
+from iidlp.models.history import History
+from iidlp.models.model import Model
+
+
+class MaximumLikelihood(Training):
+    """Eq. (2): max over θ of Σ log p(y | x, d, θ). It gives a `Point`.
+
+    It has the fields of `Training` too.
+
+    Attributes:
+        restarts: How many networks to train. The one with the lowest held-out loss wins.
+        validation_fraction: The share of answers held out. If that is none, training stops on
+            the training loss.
+        cross_validate: Whether the restarts hold out successive parts of one shuffle, as folds
+            do, instead of a random part each.
+        start: Weights that every restart begins from. By default each draws its own.
+    """
+
+    restarts: int = static(1)
+    validation_fraction: Rate = 0.2
+    cross_validate: bool = static(False)
+    start: Weights | None = None
+
+    provides: ClassVar[Feature] = Feature.ESTIMATE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        trees.require_counts(self, "restarts")
+
+    def init(self, key: Key, model: Model, history: History) -> Fit:
+        """The starting weights."""
+        weights = model.init(key, history.context)
+        if self.start is None:
+            return Fit(Point(weights))
+        needed, given = jax.tree.map(jnp.shape, (weights, self.start))
+        if needed != given:
+            raise ValueError(f"the starting weights have shapes {given}, the network {needed}")
+        return Fit(Point(jax.tree.map(trees.as_float, self.start)))
+
+    def update(self, key: Key, model: Model, fit: Fit, history: History) -> tuple[Fit, FitInfo]:
+        """Trains anew and keeps the best restart."""
+        trained = self.train_all(key, model, history)
+        best = trees.take(trained, jnp.argmin(trained.score))
+        return Fit(Point(best.parameters)), FitInfo.of(best.score, trained.epochs.sum())
+
+    def train_all(self, key: Key, model: Model, history: History) -> Trained:
+        """Every restart's weights, held-out loss and epochs, along a leading axis."""
+        answered, count = history.answered()
+        held_out = jnp.round(count * self.validation_fraction).astype(count.dtype)
+        held_out = jnp.clip(held_out, 0, jnp.maximum(count - 1, 0))
+        fitted, position = count - held_out, jnp.arange(history.capacity)
+        folds_key, key = jax.random.split(key)
+
+        def restart(number: Array) -> Trained:
+            start_key, split_key, train_key = jax.random.split(jax.random.fold_in(key, number), 3)
+            start, unravel = ravel_pytree(self.init(start_key, model, history).posterior.weights)
+            split_key = folds_key if self.cross_validate else split_key
+            order = answered[training.shuffle(split_key, count, history.capacity)]
+            if self.cross_validate:
+                order = order[(position + number * count // self.restarts) % jnp.maximum(count, 1)]
+
+            def total_loss(flat: Array, batch: Batch) -> Array:
+                values = model.log_probability(unravel(flat), *history.rows(batch.rows))
+                return -jnp.sum(values, where=batch.live)
+
+            def loss(flat: Array, batch: Batch, _: Key) -> Array:
+                return total_loss(flat, batch) / batch.live.sum()
+
+            def monitor(flat: Array, training_loss: Array) -> Array:
+                def add(total: Array, batch: Batch, _: Array) -> Array:
+                    return total + total_loss(flat, batch)
+
+                total = training.over_batches(
+                    add, jnp.zeros(()), order, fitted, count, self.batch_size
+                )
+                return jnp.where(held_out > 0, total / held_out, training_loss)
+
+            best = training.train(train_key, self, loss, start, order, fitted, monitor)
+            return best._replace(parameters=unravel(best.parameters))
+
+        # A batch waits for its slowest member, which on a CPU costs more than batching saves.
+        together = None if jax.default_backend() == "cpu" else self.restarts
+        return jax.lax.map(restart, jnp.arange(self.restarts), batch_size=together)

@@ -1,0 +1,62 @@
+"""The lower bound of Eq. (10), which I-ID-LP maximises over q and the design."""
+
+import functools
+
+import jax
+
+from iidlp.base.types import Array, Design, Draws, Key
+from iidlp.inference.posteriors import Density
+from iidlp.inference.predictive import draw_hidden
+from iidlp.inference.variational import evidence_bound
+from iidlp.information.estimate import PerPerson
+from iidlp.information.gain import mean_log_gain
+from iidlp.models.history import History
+from iidlp.models.model import Model
+
+
+@functools.partial(jax.jit, static_argnames=("draws", "joint", "memory"))
+def lower_bound(
+    key: Key,
+    model: Model,
+    q: Density,
+    prior: Density,
+    history: History,
+    contexts: Array,
+    design: Design | PerPerson,
+    *,
+    draws: int = 1000,
+    joint: bool = False,
+    reference: Draws | None = None,
+    memory: int | None = None,
+) -> Array:
+    """Eq. (10) plus the constant log p(H): the ELBO plus E_q log g.
+
+        log EIG(d) + log p(H)  ≥  E_q [ log p(H | θ) + log p(θ) - log q(θ) + log g(θ, d) ]
+
+    Values are comparable within one period, and differentiable in `q` and `design`. The
+    inequality holds, and is tight at q ∝ p(θ | H) g, when `reference` is drawn from the true
+    posterior. With q's own predictive in g the value is a surrogate for the bound.
+
+    Args:
+        key: Seeds the draws.
+        model: The model.
+        q: A distribution over weights that has a density.
+        prior: p(θ).
+        history: H.
+        contexts: The cohort [N, F].
+        design: One design for all, or a `PerPerson`.
+        draws: How many weights to draw from q.
+        joint: Whether g is that of the joint answer. Otherwise g, and so the EIG that is
+            bounded, is summed over people.
+        reference: Draws of the cohort's hidden parameters that define p(y | d) in g. By default
+            q's own draws do.
+        memory: Bytes per block. The default follows the device.
+    """
+    if not hasattr(q, "log_prob"):
+        raise ValueError(f"Eq. (10) needs q's density, and {type(q).__name__} has none")
+    draw_key, answer_key = jax.random.split(key)
+    hidden = draw_hidden(draw_key, model, q, contexts, draws, memory=memory)
+    gain = mean_log_gain(
+        answer_key, model.behaviour, hidden, design, joint=joint, reference=reference, memory=memory
+    )
+    return evidence_bound(draw_key, model, q, prior, history, draws=draws, memory=memory) + gain

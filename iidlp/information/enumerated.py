@@ -1,0 +1,144 @@
+"""Information gain with each person's answers enumerated, one person at a time.
+
+The sum over people is what the authors' code maximises. It is an upper bound on the joint gain of
+Eqs. (4) and (5), since it ignores what one person's answer says about another's, but it does not
+saturate as the cohort grows.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from iidlp.base import blocks, trees
+from iidlp.base.types import Array, Design, Draws, Hidden, Tree
+from iidlp.information import estimate
+from iidlp.information.estimate import Estimate, PerPerson
+from iidlp.models import answers
+from iidlp.models.behaviour import Behaviour
+
+_jit = functools.partial(jax.jit, static_argnames=("behaviour", "memory"))
+
+
+def person_gain(
+    behaviour: Behaviour, draws: Hidden, design: Design, reference: Hidden | None = None
+) -> Array:
+    """Eq. (9) for one person: KL[p(y | θ) || p(y)] of each draw [S].
+
+    p(y) is the average over `reference`, or by default over the draws themselves.
+    """
+
+    def one(hidden: Hidden) -> tuple[list[Array], Array]:
+        return answers.probabilities_and_entropy(behaviour(hidden, design))
+
+    def cross_entropy(chances: Array, others: Array) -> Array:  # of [K, S] and [K, S']
+        # The floor keeps log 0 and its gradient out of the product for an option nobody takes.
+        marginal = jnp.maximum(others.mean(1, keepdims=True), 1e-30)
+        return -jnp.sum(chances * jnp.log(marginal), 0)
+
+    table = jax.vmap(one, out_axes=(1, 0))
+    chances, entropy = table(draws)
+    others = chances if reference is None else table(reference)[0]
+    return sum(map(cross_entropy, chances, others), -entropy)
+
+
+@_jit
+def summed_gain(
+    behaviour: Behaviour,
+    draws: Draws,
+    design: Design | PerPerson,
+    *,
+    reference: Draws | None = None,
+    memory: int | None = None,
+) -> Array:
+    """G of Eq. (9) for each draw [S], summed over people, for one design.
+
+    Args:
+        behaviour: Its answers must be Bernoulli or Categorical.
+        draws: Hidden parameters [S, N].
+        design: One design for all, or a `PerPerson`.
+        reference: The draws that define the marginal p(y). By default `draws` do.
+        memory: Bytes per block. The default follows the device.
+    """
+    people = _by_person(draws, design, reference)
+    item_bytes = _person_bytes(behaviour, people)
+    return blocks.sum_blocks(lambda one: person_gain(behaviour, *one), people, item_bytes, memory)
+
+
+@_jit
+def summed_eig(
+    behaviour: Behaviour, draws: Draws, designs: Design | PerPerson, *, memory: int | None = None
+) -> Estimate:
+    """The sum over people of each person's own EIG, for each of D designs.
+
+    It is differentiable in the designs and the draws. The standard error is that of independent
+    draws.
+
+    Args:
+        behaviour: Its answers must be Bernoulli or Categorical.
+        draws: Hidden parameters [S, N].
+        designs: [D, ...], or a `PerPerson` of [D, N, ...].
+        memory: Bytes per block. The default follows the device.
+
+    >>> draws = {"rationality": jnp.ones((2, 1)), "risk_aversion": jnp.array([[-9.0], [9.0]])}
+    >>> designs = jnp.array([[[1.0, 4.0], [0.0, 0.0]]])  # The answer tells the two draws apart.
+    >>> round(float(iidlp.summed_eig(iidlp.mean_variance, draws, designs).value[0]), 4)  # log 2
+    0.6931
+    """
+
+    def term(person: Tree) -> tuple[Array, Array]:
+        gains = person_gain(behaviour, *person)
+        return gains, _saturated(gains).astype(int)
+
+    def total(people: Tree, item_bytes: int) -> Estimate:
+        gains, saturated = blocks.sum_blocks(term, people, item_bytes, memory)
+        return estimate.average(gains, saturated > 0)
+
+    return _map_designs(total, behaviour, draws, designs, memory)
+
+
+@_jit
+def per_person_eig(
+    behaviour: Behaviour, draws: Draws, designs: Design | PerPerson, *, memory: int | None = None
+) -> Estimate:
+    """Each person's own EIG under each design [D, N]. The arguments are those of `summed_eig`."""
+
+    def one(person: Tree) -> Estimate:
+        gains = person_gain(behaviour, *person)
+        return estimate.average(gains, _saturated(gains))
+
+    def each(people: Tree, item_bytes: int) -> Estimate:
+        return blocks.map_blocks(one, people, item_bytes, memory)
+
+    return _map_designs(each, behaviour, draws, designs, memory)
+
+
+def _map_designs(
+    reduce: Tree, behaviour: Behaviour, draws: Draws, designs: Design, memory: int | None
+) -> Estimate:
+    trees.length(designs, "designs")
+    by_person, first, _ = example = _by_person(draws, trees.take(designs, 0))
+    count, item_bytes = trees.length(first, "designs"), _person_bytes(behaviour, example)
+
+    def score(design: Design) -> Estimate:
+        return reduce((by_person, estimate.for_each_person(design, count)), item_bytes)
+
+    return blocks.map_blocks(score, designs, count * item_bytes, memory)
+
+
+def _by_person(draws: Draws, design: Design, reference: Draws | None = None) -> Tree:
+    """The arguments of `person_gain`, with people on the leading axis."""
+    _, people = estimate.cohort_shape(draws)
+    draws, reference = jax.tree.map(lambda leaf: trees.as_float(leaf).T, (draws, reference))
+    return draws, estimate.for_each_person(design, people), reference
+
+
+def _person_bytes(behaviour: Behaviour, people: Tree) -> int:
+    draws, design, _ = trees.take(people, 0)
+    options = answers.require_enumerable(answers.probe(behaviour, design))
+    return 4 * trees.length(draws, "draws") * (2 * options + 4)
+
+
+def _saturated(gains: Array) -> Array:
+    """S draws cannot show a gain above log S."""
+    return jnp.exp(gains.mean()) > estimate.SATURATION * len(gains)

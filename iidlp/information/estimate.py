@@ -1,0 +1,54 @@
+"""What an estimator of information gain takes and returns."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from iidlp.base import trees
+from iidlp.base.types import Array, Design, Draws
+
+SATURATION = 0.1
+"""An estimate has saturated when one draw makes up more than this share of the marginal."""
+
+
+class PerPerson(NamedTuple):
+    """Marks designs that differ by person: [D, N, ...] for candidates, [N, ...] for one design."""
+
+    designs: Design
+
+
+class Estimate(NamedTuple):
+    """A Monte Carlo estimate for each design, in nats."""
+
+    value: Array  # [D]
+    standard_error: Array  # [D], NaN from a single draw
+    saturated: Array  # [D], true where there are too few draws to resolve a gain this large
+
+
+class Bounds(NamedTuple):
+    """Estimates whose expectations lie below and above the EIG, if the draws are independent."""
+
+    lower: Estimate
+    upper: Estimate
+
+
+def average(terms: Array, saturated: Array) -> Estimate:
+    """The mean and standard error over the last axis of `terms`."""
+    spread = jax.lax.stop_gradient(terms).std(-1, ddof=1)
+    return Estimate(terms.mean(-1), spread / terms.shape[-1] ** 0.5, saturated)
+
+
+def cohort_shape(draws: Draws) -> tuple[int, int]:
+    """S and N."""
+    what = "draws [draws, people]"
+    return trees.length(draws, what), trees.length(draws, what, axis=1)
+
+
+def for_each_person(design: Design | PerPerson, people: int) -> Design:
+    """One design for each person [N, ...]. A design for all is broadcast."""
+    if not isinstance(design, PerPerson):
+        return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (people, *jnp.shape(leaf))), design)
+    if (given := trees.length(design, "per-person designs")) != people:
+        raise ValueError(f"there are designs for {given} people, but the cohort has {people}")
+    return design.designs

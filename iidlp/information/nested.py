@@ -1,0 +1,130 @@
+"""Nested Monte Carlo estimators of the cohort's joint EIG, for any kind of answer.
+
+Both are differentiable in the design: through the answers if those are continuous, and by the
+score function otherwise. Every design is scored with the same draws and the same answer noise.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from iidlp.base import blocks, trees
+from iidlp.base.types import Array, Design, Draws, Key, Sampler
+from iidlp.information import cohort, estimate
+from iidlp.information.estimate import Bounds, Estimate, PerPerson
+from iidlp.models.behaviour import Behaviour
+
+
+def nested_eig(
+    key: Key,
+    behaviour: Behaviour,
+    sampler: Sampler,
+    designs: Design | PerPerson,
+    *,
+    outer: int = 1500,
+    inner: int = 1500,
+    memory: int | None = None,
+) -> Estimate:
+    """Eq. (5) as written, with fresh inner draws for each outer one. It errs upwards.
+
+        EIG ≈ 1/I Σᵢ log [ p(yⁱ | θⁱ⁰) / (1/J Σⱼ p(yⁱ | θⁱʲ)) ]
+
+    It needs I (J + 1) draws where `shared_nested_eig` needs I + J.
+
+    Args:
+        key: Seeds the draws and the answers.
+        behaviour: Any behaviour.
+        sampler: `sampler(key, count)` returns independent draws [count, N]. A pytree, such as a
+            `Belief` or a `jax.tree_util.Partial`, may change its arrays without recompiling.
+        designs: [D, ...], or a `PerPerson` of [D, N, ...].
+        outer: I.
+        inner: J.
+        memory: Bytes per block. The default follows the device.
+    """
+    if min(outer, inner) < 1:
+        raise ValueError(f"outer and inner must be positive, not {outer} and {inner}")
+    return _nested_eig(key, behaviour, trees.as_pytree(sampler), designs, outer, inner, memory)
+
+
+@functools.partial(jax.jit, static_argnames=("behaviour", "outer", "inner", "memory"))
+def _nested_eig(
+    key: Key,
+    behaviour: Behaviour,
+    sampler: Sampler,
+    designs: Design,
+    outer: int,
+    inner: int,
+    memory: int | None,
+) -> Estimate:
+    shapes = jax.eval_shape(lambda: sampler(key, inner + 1))
+    count, people = estimate.cohort_shape(shapes)
+    if count != inner + 1:
+        raise ValueError(f"Eq. (5) needs {inner + 1} fresh draws, but the sampler gave {count}")
+    design_bytes = 2 * trees.nbytes(shapes)
+
+    def sample(key: Key) -> tuple[Array, Array, Array]:
+        draw_key, answer_key = jax.random.split(key)
+        draws = jax.tree.map(trees.as_float, sampler(draw_key, inner + 1))
+        truth, others = trees.take(draws, 0), trees.take(draws, slice(1, None))
+
+        def one(design: Design) -> tuple[Array, Array, Array]:
+            each = estimate.for_each_person(design, people)
+            answers, own, score = cohort.simulate(answer_key, behaviour, truth, each)
+            return own, cohort.log_mean(cohort.each_draw(behaviour, others, each, answers)), score
+
+        return blocks.map_blocks(one, designs, design_bytes, memory)
+
+    # A sampler may run a network, whose activations outweigh the draws that it returns.
+    sample_bytes = design_bytes * (trees.length(designs, "designs") + 16)
+    terms = blocks.map_blocks(sample, trees.numbered_keys(key, outer), sample_bytes, memory)
+    own, marginal, score = (term.T for term in terms)
+    return _bounds(own, marginal, score, inner).upper
+
+
+@functools.partial(jax.jit, static_argnames=("behaviour", "memory"))
+def shared_nested_eig(
+    key: Key,
+    behaviour: Behaviour,
+    outer: Draws,
+    inner: Draws,
+    designs: Design | PerPerson,
+    *,
+    memory: int | None = None,
+) -> Bounds:
+    """Eq. (5) with one set of inner draws for all outer ones, as a lower and an upper bound.
+
+    The upper bound is Eq. (5). The lower one adds the outer draw to the inner ones, and cannot
+    exceed log(J + 1). They bound the EIG in expectation if all I + J draws are independent.
+
+    Args:
+        key: Seeds the answers.
+        behaviour: Any behaviour.
+        outer: Hidden parameters [I, N].
+        inner: Other draws of them [J, N].
+        designs: [D, ...], or a `PerPerson` of [D, N, ...].
+        memory: Bytes per block. The default follows the device.
+    """
+    outer, inner = jax.tree.map(trees.as_float, (outer, inner))
+    people = trees.length((outer, inner), "outer and inner draws", axis=1)
+    samples, count = trees.length(outer, "outer draws"), trees.length(inner, "inner draws")
+    keys = trees.numbered_keys(key, samples)
+
+    def one(design: Design) -> Bounds:
+        each = estimate.for_each_person(design, people)
+        own, marginal, score = cohort.simulate_against(keys, behaviour, outer, inner, each, memory)
+        return _bounds(own, marginal, score, count)
+
+    trees.length(designs, "designs")
+    return blocks.map_blocks(one, designs, 8 * samples * count * people, memory)
+
+
+def _bounds(own: Array, marginal: Array, score: Array, inner: int) -> Bounds:
+    """Both estimates, from terms with the outer samples on the last axis."""
+    own_share = own - jnp.logaddexp(own, marginal + jnp.log(inner))
+    saturated = jnp.exp(own_share).mean(-1) > estimate.SATURATION
+    lower, upper = own_share + jnp.log(inner + 1), own - marginal
+    return Bounds(
+        estimate.average(cohort.with_score(lower, score), saturated),
+        estimate.average(cohort.with_score(upper, score), saturated),
+    )
