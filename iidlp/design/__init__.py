@@ -1,0 +1,1 @@
+"""Design methods, and the one loop that runs them: `propose`, then `observe`."""

@@ -1,0 +1,128 @@
+"""The scores of Table 1's methods."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import distrax
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from iidlp.base import blocks, trees
+from iidlp.base.trees import static
+from iidlp.base.types import Array, Design, Hidden, Key
+from iidlp.design.period import Period
+from iidlp.inference.fitting import Feature
+from iidlp.information import enumerated, estimate, nested
+from iidlp.information.estimate import Estimate, PerPerson
+from iidlp.models import answers, choice
+
+ESTIMATORS = ("summed", "per_person", "shared", "nested")
+
+
+class InformationGain(struct.PyTreeNode):
+    """The expected information gain about the weights.
+
+    Attributes:
+        estimator: `summed` adds each person's own EIG and `per_person` keeps them apart; both
+            need enumerable answers. `shared` is the lower bound of `shared_nested_eig`, and
+            `nested` is Eq. (5) as written; both estimate the joint EIG, and can saturate.
+        draws: S for the enumerated forms, and I for the nested ones.
+        inner_draws: J.
+    """
+
+    estimator: str = static("summed")
+    draws: int = static(1500)
+    inner_draws: int = static(1500)
+
+    def __post_init__(self) -> None:
+        trees.require_counts(self, "draws", "inner_draws")
+        if self.estimator not in ESTIMATORS:
+            raise ValueError(f"unknown estimator {self.estimator!r}: choose from {ESTIMATORS}")
+
+    @property
+    def needs(self) -> Feature:
+        """Draws that differ, and fresh ones for Eq. (5)."""
+        return Feature.FRESH_DRAWS if self.estimator == "nested" else Feature.UNCERTAINTY
+
+    def __call__(self, key: Key, period: Period) -> Estimate:
+        """The EIG of each candidate."""
+        behaviour, candidates = period.behaviour, period.candidates
+        if self.estimator == "nested":
+            return nested.nested_eig(
+                key, behaviour, period.draw, candidates, outer=self.draws, inner=self.inner_draws
+            )
+        if self.estimator == "shared":
+            draw_key, answer_key = jax.random.split(key)
+            total = self.draws + self.inner_draws
+            draws = period.draw(draw_key, total)
+            cut = max(1, trees.length(draws, "draws") * self.draws // total)
+            outer, inner = trees.take(draws, slice(cut)), trees.take(draws, slice(cut, None))
+            return nested.shared_nested_eig(answer_key, behaviour, outer, inner, candidates).lower
+        eig = enumerated.summed_eig if self.estimator == "summed" else enumerated.per_person_eig
+        return eig(behaviour, period.draw(key, self.draws), candidates)
+
+
+class PredictiveEntropy(struct.PyTreeNode):
+    """PreEntropy: the entropy of each person's answer under one set of weights."""
+
+    needs: ClassVar[Feature] = Feature.ESTIMATE
+
+    def __call__(self, key: Key, period: Period) -> Array:
+        """Scores [D, N]."""
+
+        def entropy(answer: distrax.Distribution) -> Array:
+            if answers.count_answers(answer) is None:
+                return answer.entropy()
+            return answers.probabilities_and_entropy(answer)[1]
+
+        return _under_one_draw(entropy, key, period)
+
+
+class LeastConfidence(struct.PyTreeNode):
+    """MinMaxPro: minus the log-probability of each person's likeliest answer."""
+
+    needs: ClassVar[Feature] = Feature.ESTIMATE
+
+    def __call__(self, key: Key, period: Period) -> Array:
+        """Scores [D, N]."""
+        return _under_one_draw(lambda answer: -answers.log_probabilities(answer).max(), key, period)
+
+
+class AttributeSum(struct.PyTreeNode):
+    """Σₖ weights · attributes of option k: MaxMean has weights (1, 0) and MaxVar (0, 1)."""
+
+    weights: tuple[float, ...]
+
+    def __call__(self, key: Key, period: Period) -> Array:
+        """Scores [D], or [D, N] if candidates differ by person."""
+        candidates, axes = period.candidates, 3
+        if isinstance(candidates, PerPerson):
+            candidates, axes = candidates.designs, 4
+        is_menu = isinstance(candidates, choice.Menu | jax.Array)
+        options = choice.offered(candidates) if is_menu else jnp.zeros(())
+        if options.ndim != axes or options.shape[-1] != len(self.weights):
+            raise ValueError(
+                f"this rule needs designs of shape [options, {len(self.weights)}], but the "
+                f"candidates have shape {jax.tree.map(jnp.shape, candidates)}"
+            )
+        return jnp.sum(options * jnp.array(self.weights), (-2, -1))
+
+
+def random_scores(key: Key, period: Period) -> Array:
+    """Independent uniform scores [D], so that the best candidate is a random one."""
+    return jax.random.uniform(key, (period.candidate_count,))
+
+
+def _under_one_draw(
+    statistic: Callable[[distrax.Distribution], Array], key: Key, period: Period
+) -> Array:
+    hidden, people = trees.take(period.draw(key, 1), 0), len(period.contexts)
+
+    def person(hidden: Hidden, design: Design) -> Array:
+        return statistic(period.behaviour(hidden, design))
+
+    def score(design: Design) -> Array:
+        return jax.vmap(person)(hidden, estimate.for_each_person(design, people))
+
+    return blocks.map_blocks(score, period.candidates, 64 * people, None)

@@ -1,0 +1,118 @@
+"""The paper's 13 methods as a table, and the two sets of values that they run with."""
+
+import dataclasses
+import math
+
+from iidlp.base.types import Weights
+from iidlp.design import criteria
+from iidlp.design.alternation import Alternation
+from iidlp.design.criteria import AttributeSum, InformationGain
+from iidlp.design.method import Method
+from iidlp.design.selection import Rank
+from iidlp.inference.laplace import Laplace
+from iidlp.inference.maximum_likelihood import MaximumLikelihood
+from iidlp.inference.priors import LearntPrior, RandomPrior
+from iidlp.inference.variational import Variational
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The values shared by the methods of one comparison. `Recipe()` is the default.
+
+    Attributes:
+        mle: The fit behind the learnt prior, PreEntropy and MinMaxPro.
+        variational: The fit of ID and the ID-LP family, each of which sets its prior.
+        laplace: The fit of LaplaceInfer, which sets its prior too.
+        eig: The criterion of all of those.
+        alternation: I-ID-LP's rounds.
+        random_prior_scale: The standard deviation of ID's prior.
+        learnt_prior_scale: The standard deviation of Eq. (7).
+        laplace_prior_scale: The same for LaplaceInfer.
+        fixed_opening: Whether every method but ID shows candidate 0 in period 1.
+    """
+
+    mle: MaximumLikelihood = MaximumLikelihood(restarts=4)
+    variational: Variational = Variational()
+    laplace: Laplace = Laplace()
+    eig: InformationGain = InformationGain(draws=500)
+    alternation: Alternation = Alternation(draws=500)
+    random_prior_scale: float = RandomPrior.scale
+    learnt_prior_scale: float = LearntPrior.scale
+    laplace_prior_scale: float = 0.03
+    fixed_opening: bool = False
+
+    def __post_init__(self) -> None:
+        positive = {
+            "random_prior_scale": self.random_prior_scale,
+            "learnt_prior_scale": self.learnt_prior_scale,
+            "laplace_prior_scale": self.laplace_prior_scale,
+            "mle.learning_rate": self.mle.learning_rate,
+            "variational.learning_rate": self.variational.learning_rate,
+            "variational.kl_weight": self.variational.kl_weight,
+            "1 - mle.validation_fraction": 1 - self.mle.validation_fraction,
+        }
+        for name, value in positive.items():
+            if isinstance(value, int | float) and not 0 < value < math.inf:
+                raise ValueError(f"{name} must be positive and finite, not {value}")
+
+
+def published_recipe(start: Weights | None = None) -> Recipe:
+    """The values in the authors' code. `start` is their starting weights.
+
+    Their model is `Model(mean_variance.unconstrained())`. Their loss per batch of 50 is the mean
+    NLL plus (50/n) (KL - 10 log g), which times n weighs the KL by 50 and log g by 500.
+    """
+    return Recipe(
+        mle=MaximumLikelihood(restarts=20, start=start),
+        variational=Variational(
+            learning_rate=0.1,
+            draws=50,
+            start_scale=0.0,
+            start_ratio=0.5,
+            kl_weight=50.0,
+            average_kl=True,
+        ),
+        eig=InformationGain(draws=1500),
+        alternation=Alternation(stop="repeat", gain_weight=500.0, step_draws=1500, draws=1500),
+        random_prior_scale=1.0,
+        learnt_prior_scale=100.0,
+        laplace_prior_scale=100.0,
+        fixed_opening=True,
+    )
+
+
+def methods(recipe: Recipe | None = None) -> dict[str, Method]:
+    """Every built-in method by name, in the order of Table 1."""
+    recipe = recipe or Recipe()
+    eig, opening = recipe.eig, 0 if recipe.fixed_opening else None
+    random = recipe.variational.replace(prior=RandomPrior(recipe.random_prior_scale))
+    learnt = recipe.variational.replace(prior=LearntPrior(recipe.mle, recipe.learnt_prior_scale))
+    laplace = recipe.laplace.replace(prior=LearntPrior(recipe.mle, recipe.laplace_prior_scale))
+    return {
+        "ID": Method(random, eig),
+        "ID-LP": Method(learnt, eig, Rank(1.0), opening),
+        "I-ID-LP": Method(learnt, eig, recipe.alternation, opening),
+        "ID-LP-minEIG": Method(learnt, eig, Rank(0.0), opening),
+        "ID-LP-medEIG": Method(learnt, eig, Rank(0.5), opening),
+        "PreEntropy": Method(recipe.mle, criteria.PredictiveEntropy(), opening=opening),
+        "MinMaxPro": Method(recipe.mle, criteria.LeastConfidence(), opening=opening),
+        "LaplaceInfer": Method(laplace, eig, opening=opening),
+        "Random": Method(None, criteria.random_scores, opening=opening),
+        "MaxMean": Method(None, AttributeSum((1.0, 0.0)), opening=opening),
+        "MaxVar": Method(None, AttributeSum((0.0, 1.0)), opening=opening),
+        "MaxMean+Var": Method(None, AttributeSum((1.0, 1.0)), opening=opening),
+        "MaxMean-Var": Method(None, AttributeSum((1.0, -1.0)), opening=opening),
+    }
+
+
+def method_name(name: str) -> str:
+    """The spelling of a built-in method's name, given in any letter case."""
+    names = {known.casefold(): known for known in methods()}
+    if name.casefold() not in names:
+        raise ValueError(f"unknown method {name!r}: choose from {', '.join(names.values())}")
+    return names[name.casefold()]
+
+
+def get_method(name: str, recipe: Recipe | None = None) -> Method:
+    """A built-in method by its name in the paper, in any letter case."""
+    return methods(recipe)[method_name(name)]

@@ -1,0 +1,37 @@
+"""Rules that pick candidates by the rank of their scores. Ties go to the earlier candidate."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from iidlp.base.types import Array, Key, Rate
+from iidlp.design.period import Period
+
+
+def cohort_scores(scores: Array) -> Array:
+    """Scores [D] for the whole cohort, from scores [D] or [D, N]."""
+    return scores.reshape(len(scores), -1).sum(1)
+
+
+class Rank(struct.PyTreeNode):
+    """The same candidates for everyone, at a quantile of the cohort's scores.
+
+    Attributes:
+        quantile: 1 takes the best, 0 the worst, and 0.5 place D // 2 of the ascending order.
+    """
+
+    quantile: Rate = 1.0
+
+    def __call__(self, key: Key, period: Period, scores: Array) -> tuple[Array, None]:
+        """Q neighbours in rank, the best first."""
+        descending = jnp.argsort(-cohort_scores(scores))
+        first = len(scores) - 1 - jnp.floor(self.quantile * len(scores)).astype(int)
+        first = jnp.clip(first, 0, len(scores) - period.questions)
+        return jax.lax.dynamic_slice_in_dim(descending, first, period.questions), None
+
+
+def best_per_person(key: Key, period: Period, scores: Array) -> tuple[Array, None]:
+    """Each person's own Q best candidates [N, Q], from scores [D, N]."""
+    if scores.ndim != 2:
+        raise ValueError("best_per_person needs a criterion that scores each person, as [D, N]")
+    return jax.lax.top_k(scores.T, period.questions)[1], None

@@ -1,0 +1,1 @@
+"""Worlds that answer questions, whole experiments in them, and their evaluation."""

@@ -1,0 +1,116 @@
+"""A whole experiment: the design loop run against a world, and scored after every period."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from iidlp.base import trees
+from iidlp.base.status import raise_for_status
+from iidlp.base.types import Array, Key
+from iidlp.design import loop
+from iidlp.design.loop import Diagnostics, State
+from iidlp.design.method import Method
+from iidlp.models.history import History, empty_history
+from iidlp.models.model import Model
+from iidlp.simulation.evaluation import Evaluator, Metrics
+from iidlp.simulation.world import World
+
+_INIT, _PROPOSE, _EVALUATE = range(3)
+
+
+class Experiment(struct.PyTreeNode):
+    """What a method collected, and how good it was."""
+
+    history: History  # T N Q rows
+    candidates: Array  # [T, N Q], the candidate that each row was shown
+    diagnostics: Diagnostics  # [T, ...]
+    metrics: Metrics | None  # [T]
+    status: Array  # []
+
+
+def run_experiment(
+    key: Key,
+    model: Model,
+    method: Method,
+    world: World,
+    evaluator: Evaluator | None = None,
+    *,
+    questions: int = 1,
+) -> Experiment:
+    """Runs every period of `world` as one compiled program.
+
+    It can be jitted, and vmapped over keys, worlds and a method's rates. Then it cannot raise:
+    pass `Experiment.status` to `raise_for_status`.
+
+    Args:
+        key: Seeds the method and the evaluator. The world has its own noise.
+        model: The model that the method fits.
+        method: How designs are chosen.
+        world: Who arrives and answers.
+        evaluator: Scores the history after each period. Without one there are no metrics.
+        questions: Q, the questions per person.
+
+    >>> world = iidlp.simulate_setting(jax.random.key(0), "A", periods=3, test_size=100)
+    >>> method = iidlp.get_method("MaxVar")
+    >>> run = iidlp.run_experiment(jax.random.key(1), iidlp.Model(), method, world)
+    >>> int(run.history.size)
+    150
+    """
+    experiment = _run_experiment(key, model, method, world, evaluator, questions)
+    raise_for_status(experiment.status)
+    return experiment
+
+
+@functools.partial(jax.jit, static_argnames="questions")
+def start(key: Key, model: Model, method: Method, world: World, questions: int = 1) -> State:
+    """The state before period 1, with room for every answer of the experiment."""
+    periods, people, _ = world.contexts.shape
+    context, design = trees.take((world.contexts, world.candidates), (0, 0))
+    history = empty_history(model, context, design, capacity=periods * people * questions)
+    return loop.init(jax.random.fold_in(key, _INIT), model, method, history)
+
+
+@functools.partial(jax.jit, static_argnames="questions")
+def advance(
+    key: Key, state: State, world: World, period: Array, questions: int = 1
+) -> tuple[State, tuple[Array, Diagnostics]]:
+    """Runs one period, counted from 0. Also returns its picks and diagnostics."""
+    contexts, candidates = trees.take((world.contexts, world.candidates), period)
+    key = jax.random.fold_in(jax.random.fold_in(key, _PROPOSE), period)
+    state, asked, diagnostics = loop.propose(key, state, contexts, candidates, questions=questions)
+    return loop.observe(state, asked, world.answer(period, asked)), (asked.candidate, diagnostics)
+
+
+@jax.jit
+def learning_curve(key: Key, evaluator: Evaluator, history: History, world: World) -> Metrics:
+    """The metrics [T] of a finished experiment's history as it stood after each period."""
+    rows = history.capacity // world.periods
+
+    def after(period: Array) -> Metrics:
+        period_key = jax.random.fold_in(jax.random.fold_in(key, _EVALUATE), period)
+        return evaluator(period_key, history.prefix((period + 1) * rows), world.test)
+
+    return jax.lax.map(after, jnp.arange(world.periods))
+
+
+@functools.partial(jax.jit, static_argnames="questions")
+def _run_experiment(
+    key: Key,
+    model: Model,
+    method: Method,
+    world: World,
+    evaluator: Evaluator | None,
+    questions: int,
+) -> Experiment:
+    state, (candidates, diagnostics) = jax.lax.scan(
+        lambda state, period: advance(key, state, world, period, questions),
+        start(key, model, method, world, questions),
+        jnp.arange(world.periods),
+    )
+    metrics, status = None, state.status
+    if evaluator is not None:
+        metrics = learning_curve(key, evaluator, state.history, world)
+        status |= jnp.bitwise_or.reduce(metrics.status)
+    return Experiment(state.history, candidates, diagnostics, metrics, status)

@@ -1,0 +1,136 @@
+"""The paper's settings A to E, with the true network redrawn for every seed."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from iidlp.base.types import Array, Hidden, Key, Rate
+from iidlp.models.choice import mean_variance, with_outside_option
+from iidlp.simulation.world import World, simulate_world
+
+_REFERENCE_PEOPLE = 10_000
+_RISK_AVERSION = (-1.5, 1.5)
+_PORTFOLIO = ((1.0, 2.0), (10.0, 10.0))  # the lowest and the highest mean and variance
+
+
+def _layer(key: Key, number: int, inputs: int, outputs: int) -> tuple[Array, Array]:
+    """The paper gives no distribution for its weights. This one gives worlds like its data."""
+    drawn = jax.random.uniform(jax.random.fold_in(key, number), (inputs + 1, outputs), minval=-1.0)
+    return drawn[1:], drawn[0]
+
+
+def _extremes(key: Key, contexts: Array, noise: Array) -> Array:
+    """Setting A: the smaller and the larger of two noisy affine functions."""
+    kernel, bias = _layer(key, 0, contexts.shape[1], 2)
+    pair = contexts @ kernel + bias + noise
+    return jax.nn.sigmoid(jnp.stack([pair.min(1), pair.max(1)], 1))
+
+
+def _three_layers(key: Key, contexts: Array, noise: Array) -> Array:
+    """Setting B: logistic layers of 6, 4 and 2 units."""
+    units = contexts
+    for number, width in enumerate((6, 4, 2)):
+        kernel, bias = _layer(key, number, units.shape[1], width)
+        units = jax.nn.sigmoid(units @ kernel + bias)
+    return units
+
+
+def _two_layers(key: Key, contexts: Array, noise: Array) -> Array:
+    """Settings C, D and E: 16 logistic units, whose bias is added after them, then two more."""
+    (first, shift), (second, bias) = _layer(key, 0, contexts.shape[1], 16), _layer(key, 1, 16, 2)
+    return jax.nn.sigmoid((jax.nn.sigmoid(contexts @ first) + shift) @ second + bias + noise)
+
+
+class _Setting(NamedTuple):
+    raw: Callable[[Key, Array, Array], Array]  # λ and r [N, 2] before scaling
+    noise: float
+    rationality: tuple[float, float]
+
+
+SETTINGS = {
+    "A": _Setting(_extremes, 0.1, (0.6, 0.8)),
+    "B": _Setting(_three_layers, 0.0, (0.6, 0.8)),
+    "C": _Setting(_two_layers, 0.1, (0.4, 0.8)),
+    "D": _Setting(_two_layers, 0.1, (0.6, 0.8)),
+    "E": _Setting(_two_layers, 0.0, (0.6, 0.8)),
+}
+
+
+@functools.partial(
+    jax.jit,
+    static_argnames=("name", "periods", "people", "features", "candidates", "options", "test_size"),
+)
+def simulate_setting(
+    key: Key,
+    name: str,
+    *,
+    periods: int = 15,
+    people: int = 50,
+    features: int = 16,
+    candidates: int = 10,
+    options: int = 2,
+    test_size: int = 5000,
+    arrival_drift: Rate = 0.0,
+    candidate_drift: Rate = 0.0,
+) -> World:
+    """Draws a world of setting `name`, from A to E. The defaults are the paper's sizes.
+
+    Contexts are uniform on [-1, 1], and each portfolio has a mean on [1, 10] and a variance on
+    [2, 10]. λ and r are min-max scaled on 10,000 reference people, so that the truth does not
+    depend on the size of the experiment. One key gives C, D and E the same weights and people.
+
+    Args:
+        key: Seeds the true network, the people, the candidates and the answers.
+        name: The setting.
+        periods: T.
+        people: N.
+        features: F.
+        candidates: D.
+        options: K, the outside option included.
+        test_size: M.
+        arrival_drift: How far every feature's mean moves in each period.
+        candidate_drift: The growth of portfolio means and variances per period, in logarithms.
+    """
+    if name not in SETTINGS:
+        raise ValueError(f"unknown setting {name!r}: choose from {', '.join(SETTINGS)}")
+    if features < 1 or options < 2:
+        raise ValueError(f"need features ≥ 1 and options ≥ 2, not {features} and {options}")
+    setting = SETTINGS[name]
+    weight_key, reference_key, noise_key, key = jax.random.split(key, 4)
+
+    def arrivals(key: Key, count: int, period: Array | int) -> Array:
+        return jax.random.uniform(key, (count, features), minval=-1.0) + arrival_drift * period
+
+    def offers(key: Key, count: int, period: Array) -> Array:
+        low, high = jnp.array(_PORTFOLIO)
+        portfolios = jax.random.uniform(key, (count, options - 1, 2), minval=low, maxval=high)
+        return with_outside_option(portfolios * jnp.exp(candidate_drift * period))
+
+    def raw(key: Key | None, contexts: Array) -> Array:
+        shape = (len(contexts), 2)
+        noise = jnp.zeros(shape) if key is None else setting.noise * jax.random.normal(key, shape)
+        return setting.raw(weight_key, contexts, noise)
+
+    reference = raw(noise_key, arrivals(reference_key, _REFERENCE_PEOPLE, 0))
+    least, most = reference.min(0), reference.max(0)
+    low, high = jnp.array([setting.rationality, _RISK_AVERSION]).T
+
+    def truth(key: Key | None, contexts: Array) -> Hidden:
+        share = jnp.clip((raw(key, contexts) - least) / (most - least), 0, 1)
+        rationality, risk_aversion = (low + (high - low) * share).T
+        return {"rationality": rationality, "risk_aversion": risk_aversion}
+
+    return simulate_world(
+        key,
+        mean_variance,
+        truth=truth,
+        arrivals=arrivals,
+        offers=offers,
+        periods=periods,
+        people=people,
+        candidates=candidates,
+        test_size=test_size,
+    )
