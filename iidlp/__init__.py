@@ -1,0 +1,124 @@
+"""Sequential Bayesian experimental design for contextual choice models, in JAX."""
+
+from iidlp.base.status import Status, StatusError, raise_for_status
+from iidlp.base.version import VERSION
+from iidlp.design.alternation import Alternation, Rounds
+from iidlp.design.criteria import (
+    AttributeSum,
+    InformationGain,
+    LeastConfidence,
+    PredictiveEntropy,
+    random_scores,
+)
+from iidlp.design.loop import Diagnostics, Questions, State, init, observe, propose
+from iidlp.design.method import Method
+from iidlp.design.period import Belief, Period
+from iidlp.design.recipes import Recipe, get_method, methods, published_recipe
+from iidlp.design.selection import Rank, best_per_person
+from iidlp.inference.fitting import Feature, Fit, FitInfo, fit
+from iidlp.inference.laplace import Laplace
+from iidlp.inference.maximum_likelihood import MaximumLikelihood
+from iidlp.inference.posteriors import Gaussian, MeanField, Point, Samples
+from iidlp.inference.predictive import draw_hidden, predict
+from iidlp.inference.priors import FixedPrior, LearntPrior, RandomPrior
+from iidlp.inference.variational import Variational, evidence_bound
+from iidlp.information.bound import lower_bound
+from iidlp.information.enumerated import per_person_eig, summed_eig, summed_gain
+from iidlp.information.estimate import Bounds, Estimate, PerPerson
+from iidlp.information.gain import joint_gain
+from iidlp.information.nested import nested_eig, shared_nested_eig
+from iidlp.models.behaviour import Behaviour, behaviour, positive, real, unit_interval
+from iidlp.models.choice import Menu, logit_choice, mean_variance, with_outside_option
+from iidlp.models.history import History, empty_history, make_history
+from iidlp.models.likelihood import log_likelihood
+from iidlp.models.model import Model
+from iidlp.models.network import MLP
+from iidlp.simulation.evaluation import LikelihoodEvaluator, Metrics, published_evaluator
+from iidlp.simulation.experiment import Experiment, run_experiment
+from iidlp.simulation.settings import simulate_setting
+from iidlp.simulation.streams import stream_world
+from iidlp.simulation.world import World, simulate_world
+from iidlp.sweep.files import load_stream, load_weights
+
+__version__ = VERSION
+
+__all__ = [
+    "MLP",
+    "Alternation",
+    "AttributeSum",
+    "Behaviour",
+    "Belief",
+    "Bounds",
+    "Diagnostics",
+    "Estimate",
+    "Experiment",
+    "Feature",
+    "Fit",
+    "FitInfo",
+    "FixedPrior",
+    "Gaussian",
+    "History",
+    "InformationGain",
+    "Laplace",
+    "LearntPrior",
+    "LeastConfidence",
+    "LikelihoodEvaluator",
+    "MaximumLikelihood",
+    "MeanField",
+    "Menu",
+    "Method",
+    "Metrics",
+    "Model",
+    "PerPerson",
+    "Period",
+    "Point",
+    "PredictiveEntropy",
+    "Questions",
+    "RandomPrior",
+    "Rank",
+    "Recipe",
+    "Rounds",
+    "Samples",
+    "State",
+    "Status",
+    "StatusError",
+    "Variational",
+    "World",
+    "behaviour",
+    "best_per_person",
+    "draw_hidden",
+    "empty_history",
+    "evidence_bound",
+    "fit",
+    "get_method",
+    "init",
+    "joint_gain",
+    "load_stream",
+    "load_weights",
+    "log_likelihood",
+    "logit_choice",
+    "lower_bound",
+    "make_history",
+    "mean_variance",
+    "methods",
+    "nested_eig",
+    "observe",
+    "per_person_eig",
+    "positive",
+    "predict",
+    "propose",
+    "published_evaluator",
+    "published_recipe",
+    "raise_for_status",
+    "random_scores",
+    "real",
+    "run_experiment",
+    "shared_nested_eig",
+    "simulate_setting",
+    "simulate_world",
+    "stream_world",
+    "summed_eig",
+    "summed_gain",
+    "unit_interval",
+    "with_outside_option",
+]

@@ -1,0 +1,1 @@
+"""The packaged configurations. Each module has a `get_config()`."""

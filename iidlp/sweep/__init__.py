@@ -1,0 +1,1 @@
+"""Grids of experiments on disk: plans, runs, results and reports."""

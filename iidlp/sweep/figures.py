@@ -1,0 +1,89 @@
+"""The report's figures: learning curves and final errors."""
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from iidlp.sweep import results as statistics
+
+_TAB20 = [mpl.colormaps["tab20"](shade + 2 * hue) for shade in (0, 1) for hue in range(10)]
+_DASHES = ("-", "--", ":", "-.")
+
+
+def learning_curves(results: pd.DataFrame, setting: str) -> Figure:
+    """Each metric against the period, as a mean over seeds in a band of one standard deviation."""
+    labelled = statistics.with_labels(results)
+    rows = labelled[labelled["setting"] == setting]
+    metrics = ["nll", *mse_columns(rows)]
+    figure = Figure(figsize=(4.2 * len(metrics) + 2, 3.8), layout="constrained")
+    for axes, metric in zip(
+        figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True
+    ):
+        curves = rows.groupby(["label", "period"], observed=True)[metric].agg(["mean", "std"])
+        for number, label in enumerate(labelled["label"].cat.categories):
+            if label in curves.index:
+                mean, spread = (curves.loc[label, column] for column in ("mean", "std"))
+                style = {"color": _TAB20[number % 10], "linestyle": _DASHES[number // 10 % 4]}
+                axes.plot(mean, marker=".", label=label, **style)
+                axes.fill_between(
+                    mean.index, mean - spread, mean + spread, alpha=0.12, lw=0, **style
+                )
+        # Early errors can be many times the late ones, which are the ones to compare.
+        axes.set(yscale="log", ylim=(curves["mean"].min() * 0.85, curves["mean"].max() * 1.2))
+        axes.yaxis.set_major_locator(_log_ticks(*axes.get_ylim()))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_locator(ticker.NullLocator())
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+        _finish(axes, "Period", metric)
+    figure.suptitle(f"Setting {setting}: mean ± sd over seeds")
+    _legend(figure)
+    return figure
+
+
+def mse_bars(results: pd.DataFrame) -> Figure:
+    """The final error of each hidden parameter, by setting and method, with standard errors."""
+    final = statistics.with_labels(statistics.last_period(results))
+    metrics, labels = mse_columns(final), final["label"].cat.categories
+    settings, width = final["setting"].unique(), 0.84 / len(labels)
+    size = max(7, 3 + 0.16 * len(settings) * len(labels)), 0.6 + 2.6 * len(metrics)
+    figure = Figure(figsize=size, layout="constrained")
+    for axes, metric in zip(
+        figure.subplots(len(metrics), squeeze=False)[:, 0], metrics, strict=True
+    ):
+        for number, label in enumerate(labels):
+            rows = final[final["label"] == label].groupby("setting")[metric]
+            bars = rows.agg(["mean", "sem"]).reindex(settings)
+            centres = np.arange(len(settings)) + (number - (len(labels) - 1) / 2) * width
+            style = {"color": _TAB20[number % 20], "error_kw": {"lw": 0.8}}
+            axes.bar(centres, bars["mean"], width, yerr=bars["sem"], label=label, **style)
+        axes.set_xticks(range(len(settings)), settings)
+        _finish(axes, "Setting", metric)
+    figure.suptitle("Error after the last period: mean ± standard error")
+    _legend(figure)
+    return figure
+
+
+def mse_columns(results: pd.DataFrame) -> list[str]:
+    """The errors of those hidden parameters whose true values are known."""
+    return [name for name in results.filter(regex="^mse_") if results[name].notna().any()]
+
+
+def _log_ticks(low: float, high: float) -> ticker.Locator:
+    if high < 5 * low:
+        return ticker.MaxNLocator(6)
+    return ticker.LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,))
+
+
+def _finish(axes: Axes, across: str, metric: str) -> None:
+    name = "Test NLL" if metric == "nll" else f"MSE of {metric[4:].replace('_', ' ')}"
+    axes.set(xlabel=across, ylabel=name, axisbelow=True)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.3)
+
+
+def _legend(figure: Figure) -> None:
+    entries = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside right center", frameon=False, fontsize="small")

@@ -1,0 +1,193 @@
+"""From a configuration to its runs. Every name and file is checked before anything runs."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from iidlp.base import trees
+from iidlp.base.types import Key, Weights
+from iidlp.base.version import VERSION
+from iidlp.design import recipes
+from iidlp.design.method import Method
+from iidlp.models.behaviour import Behaviour
+from iidlp.models.choice import mean_variance
+from iidlp.models.model import Model
+from iidlp.models.network import MLP
+from iidlp.simulation import evaluation
+from iidlp.simulation.settings import SETTINGS, simulate_setting
+from iidlp.simulation.world import World
+from iidlp.sweep import files, plugins
+from iidlp.sweep.fields import GRID, Fields, build_recipe, section
+
+WEIGHTS_FILE = "initial_weights.npz"
+_BEHAVIOURS = {"mean_variance": mean_variance}
+
+
+@dataclasses.dataclass(frozen=True)
+class Label:
+    """Which run this is, and everything that its result depends on."""
+
+    setting: str
+    method: str
+    seed: int
+    point: Fields  # the values of the swept fields
+    fields: Fields  # the other fields that affect results
+    inputs: dict[str, str]  # digests of data and plug-in code, and the library's version
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """One method in one setting with one seed."""
+
+    label: Label
+    model: Model
+    method: Method
+    world: Callable[[Key], World]
+    evaluator: evaluation.Evaluator
+    questions: int
+
+
+def plan(fields: Fields, sweeps: Mapping[str, Sequence[Any]]) -> list[Run]:
+    """The runs of settings, methods, seeds and every combination of the swept values."""
+    for name in sweeps:
+        if name in GRID:
+            raise ValueError(f"{name} cannot be swept: set it with --config.{name}")
+    for name in ("methods", "settings"):
+        if not fields[name]:
+            raise ValueError(f"{name} is empty")
+    fixed = {k: v for k, v in fields.items() if k not in (*GRID, "data", *sweeps)}
+    runs: list[Run] = []
+    for values in itertools.product(*(dict.fromkeys(values) for values in sweeps.values())):
+        point = dict(zip(sweeps, values, strict=True))
+        runs += _runs(fields | point, Label("", "", 0, point, fixed, {}))
+    return sorted(runs, key=lambda run: run.label.seed)
+
+
+def method_names(names: Sequence[str]) -> list[str]:
+    """The names as results spell them, without repeats."""
+    return list(dict.fromkeys(n if plugins.is_plugin(n) else recipes.method_name(n) for n in names))
+
+
+def _runs(fields: Fields, label: Label) -> Iterator[Run]:
+    for name in ("seeds", "periods", "questions", "width"):
+        if fields[name] < 1:
+            raise ValueError(f"{name} must be positive, not {fields[name]}")
+    for name in ("first_seed", "depth"):
+        if not 0 <= fields[name] < 2**31:
+            raise ValueError(f"{name} must be between 0 and 2**31, not {fields[name]}")
+    if fields["start"] not in ("random", "published"):
+        raise ValueError(f"unknown start {fields['start']!r}: choose from random, published")
+    model = _model(fields)
+    fitted = (
+        model if fields["constrained"] else Model(model.behaviour.unconstrained(), model.network)
+    )
+    seeds = range(fields["first_seed"], fields["first_seed"] + fields["seeds"])
+    published = "published" in (fields["start"], fields["evaluator"])
+    weights = Path(fields["data"], WEIGHTS_FILE) if fields["data"] and published else None
+
+    for setting, world, source in _worlds(fields, model.behaviour):
+        start = _start(weights, model, world) if published else None
+        recipe = build_recipe(fields)
+        if fields["start"] == "published":
+            recipe = dataclasses.replace(recipe, mle=recipe.mle.replace(start=start))
+        evaluator = _evaluator(fields["evaluator"], model, start)
+        for name in method_names(fields["methods"]):
+            method = _method(name, recipe)
+            used = (name, setting, fields["behaviour"], fields["network"], fields["evaluator"])
+            inputs = {one: plugins.source_digest(one) for one in used if plugins.is_plugin(one)}
+            inputs |= {"the library": VERSION, f"setting {setting}": source}
+            if weights:
+                inputs[WEIGHTS_FILE] = plugins.file_digest(weights)
+            for seed in seeds:
+                named = dataclasses.replace(
+                    label, setting=setting, method=name, seed=seed, inputs=inputs
+                )
+                yield Run(named, fitted, method, world, evaluator, fields["questions"])
+
+
+def _model(fields: Fields) -> Model:
+    behaviour = _look_up("behaviour", fields["behaviour"], _BEHAVIOURS)
+    if not isinstance(behaviour, Behaviour):
+        raise ValueError(f"{fields['behaviour']} is not a behaviour: use iidlp.behaviour")
+    mlp = MLP(behaviour.parameters, (fields["width"],) * fields["depth"])
+    network = _look_up("network", fields["network"], {"mlp": mlp})
+    if callable(network) and (isinstance(network, type) or not hasattr(network, "apply")):
+        network = _call(fields["network"], network, behaviour.parameters)
+    return Model(behaviour, network)
+
+
+def _method(name: str, recipe: recipes.Recipe) -> Method:
+    method = _look_up("method", name, recipes.methods(recipe))
+    if callable(method):
+        method = _call(name, method, recipe)
+    if not isinstance(method, Method):
+        raise ValueError(f"{name} is neither a Method nor a function from a Recipe to one")
+    return method
+
+
+def _evaluator(name: str, model: Model, start: Weights | None) -> evaluation.Evaluator:
+    evaluators = {
+        "mle": evaluation.LikelihoodEvaluator(model),
+        "published": evaluation.published_evaluator(model, start),
+    }
+    return trees.as_pytree(_look_up("evaluator", name, evaluators))
+
+
+def _worlds(
+    fields: Fields, behaviour: Behaviour
+) -> Iterator[tuple[str, Callable[[Key], World], str]]:
+    """Each setting's name, its world as a function of a key, and where that comes from."""
+    periods, simulated = fields["periods"], not fields["data"]
+    names = (n.upper() if simulated and n.upper() in SETTINGS else n for n in fields["settings"])
+    for name in dict.fromkeys(names):
+        world: Callable[[Key], World]
+        if plugins.is_plugin(name):
+            world, source = functools.partial(plugins.load(name), periods=periods), "simulated"
+            if not isinstance(_call(name, world, jax.random.key(0)), World):
+                raise ValueError(f"{name} must be a function (key, periods) that returns a World")
+        elif simulated:
+            options = section(fields, "world") | {"name": name, "periods": periods}
+            world, source = functools.partial(simulate_setting, **options), "simulated"
+            jax.eval_shape(world, jax.random.key(0))
+        else:
+            path = Path(fields["data"], f"{name}.npz")
+            stream = files.load_stream(path, behaviour, periods=periods)
+            world, source = functools.partial(_constant, stream), plugins.file_digest(path)
+        yield name, world, source
+
+
+def _start(path: Path | None, model: Model, world: Callable[[Key], World]) -> Weights:
+    """The weights that every published fit starts from: the file's, or one fixed draw."""
+    key = jax.random.key(0)
+    drawn = model.init(key, world(key).contexts[0])
+    if path is None:
+        return drawn
+    weights = files.load_weights(path)
+    given, needed = jax.tree.map(lambda leaf: leaf.shape, (weights, drawn))
+    if given != needed:
+        raise ValueError(f"{path} does not fit the network, which has weights {needed}")
+    return weights
+
+
+def _look_up(kind: str, name: str, known: Mapping[str, Any]) -> Any:
+    if plugins.is_plugin(name):
+        return plugins.load(name)
+    if name not in known:
+        raise ValueError(f"unknown {kind} {name!r}: choose from {', '.join(known)} or module:name")
+    return known[name]
+
+
+def _call(name: str, function: Callable[..., Any], argument: Any) -> Any:
+    try:
+        return function(argument)
+    except Exception as error:
+        raise ValueError(f"{name} failed: {type(error).__name__}: {error}") from error
+
+
+def _constant(world: World, key: Key) -> World:
+    return world

@@ -1,0 +1,90 @@
+"""`results.csv`: reading it, and the statistics that reports show."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from iidlp.sweep import files
+
+FILE = "results.csv"
+_REQUIRED = ("setting", "method", "seed", "period", "nll", "seconds")
+
+
+def write_results(results: pd.DataFrame, workdir: Path) -> None:
+    """Replaces the folder's `results.csv`."""
+    with files.replacing(workdir / FILE) as draft:
+        results.to_csv(draft, index=False, float_format="%.7g")
+
+
+def read_results(workdir: Path) -> pd.DataFrame:
+    """Reads and checks the folder's `results.csv`."""
+    path = workdir / FILE
+    try:
+        results = pd.read_csv(path, dtype=str, keep_default_na=False, index_col=False)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise ValueError(f"{path} is not a CSV file in UTF-8: {error}") from error
+    results = results.rename(columns=lambda name: name.strip().lower())
+    results = results.apply(lambda column: column.str.strip())
+    if missing := [name for name in _REQUIRED if name not in results]:
+        raise ValueError(f"{path} has no column {missing[0]!r} in a comma-separated first line")
+    results = results[(results != "").any(axis=1)]
+    if results.empty:
+        raise ValueError(f"{path} holds no results")
+    for name in ("seed", "period", "nll", "seconds", *results.filter(regex="^(mse_|excess|satur)")):
+        numbers = pd.to_numeric(results[name], errors="coerce")
+        wrong = numbers.isna() & ((results[name] != "") | (name in _REQUIRED))
+        if wrong.any():
+            row = int(wrong.idxmax())
+            raise ValueError(
+                f"{path}, row {row + 1}: {name} is {results[name][row]!r}, not a number"
+            )
+        results[name] = numbers
+    if (repeated := results.duplicated([*run_columns(results), "period"])).any():
+        raise ValueError(f"{path}, row {int(repeated.idxmax()) + 1}: an earlier row is repeated")
+    return results
+
+
+def swept_columns(results: pd.DataFrame) -> list[str]:
+    """The swept fields, whose columns stand between `method` and `seed`."""
+    columns = list(results.columns)
+    between = columns[columns.index("method") + 1 : columns.index("seed")]
+    return [name for name in between if name not in _REQUIRED]
+
+
+def run_columns(results: pd.DataFrame) -> list[str]:
+    """The columns that name a run."""
+    return ["setting", "method", *swept_columns(results), "seed"]
+
+
+def with_labels(results: pd.DataFrame) -> pd.DataFrame:
+    """Adds `label`: the method with its swept values, as a category in order of appearance."""
+    labels = results["method"]
+    for name in swept_columns(results):
+        labels = labels + f", {name}=" + results[name].astype(str)
+    return results.assign(label=pd.Categorical(labels, labels.unique()))
+
+
+def last_period(results: pd.DataFrame) -> pd.DataFrame:
+    """Each run's last row."""
+    last = results.groupby(run_columns(results))["period"].transform("max")
+    return results[results["period"] == last]
+
+
+def paired_differences(results: pd.DataFrame, baseline: str) -> pd.DataFrame:
+    """Final NLL minus the baseline's with the same setting, seed and swept values.
+
+    Returns `mean` and `sem` by label and setting. The setting `pooled` averages each seed over
+    the settings first, since settings that share a seed are not independent.
+    """
+    final = with_labels(last_period(results))
+    match = [name for name in run_columns(results) if name != "method"]
+    is_baseline = final["method"] == baseline
+    pairs = final[~is_baseline].merge(final[is_baseline], on=match, suffixes=("", "_baseline"))
+    pairs["difference"] = pairs["nll"] - pairs["nll_baseline"]
+    if pairs["setting"].nunique() > 1:
+        pooled = pairs.groupby(["label", "seed"], observed=True)["difference"].mean().reset_index()
+        pairs = pd.concat([pairs, pooled.assign(setting="pooled")])
+    grouped = pairs.groupby(["label", "setting"], observed=True, sort=False)["difference"]
+    return grouped.agg(["mean", "sem"])

@@ -1,0 +1,49 @@
+"""The report's tables, as Markdown."""
+
+import pandas as pd
+
+from iidlp.sweep import results as statistics
+
+
+def plus_minus(summary: pd.DataFrame, style: str = ".3f") -> pd.DataFrame:
+    """Cells `a ± b` with a column per setting, from two columns indexed by label and setting."""
+    cells = [
+        f"{centre:{style}}" + ("" if pd.isna(spread) else f" ± {spread:{style.lstrip('+')}}")
+        for centre, spread in summary.itertuples(index=False)
+    ]
+    table = pd.Series(cells, summary.index).unstack(fill_value="")
+    return table[summary.index.unique("setting")].rename_axis(index="method", columns=None)
+
+
+def markdown(table: pd.DataFrame) -> str:
+    """A table whose cells are left as they were formatted."""
+    return table.to_markdown(disable_numparse=True)
+
+
+def summary(results: pd.DataFrame, baseline: str | None) -> str:
+    """Final test NLL and time by method, then the paired differences from `baseline`."""
+    labelled = statistics.with_labels(results)
+    final = statistics.with_labels(statistics.last_period(results))
+    by_cell = final.groupby(["label", "setting"], observed=True)["nll"]
+    table = plus_minus(by_cell.agg(["mean", "std"]))
+    table["seconds"] = final.groupby("label", observed=True)["seconds"].mean().map("{:.3f}".format)
+    parts = [
+        f"Test NLL after {_span(final['period'])} periods: mean ± sd over {_span(by_cell.size())} "
+        "seeds. Seconds are those of one run's design loop, without compilation or evaluation.",
+        markdown(table),
+    ]
+    if baseline and not (differences := statistics.paired_differences(results, baseline)).empty:
+        parts += [
+            f"Paired difference from {baseline}: mean ± standard error. Below zero is better.",
+            markdown(plus_minus(differences, "+.4f")),
+        ]
+    if "saturated" in labelled and labelled["saturated"].any():
+        shares = labelled.groupby("label", observed=True)["saturated"].mean()
+        listed = ", ".join(f"{label} {share:.0%}" for label, share in shares[shares > 0].items())
+        parts.append(f"Periods in which an EIG estimate saturated and needs more draws: {listed}.")
+    return "\n\n".join(parts) + "\n"
+
+
+def _span(counts: pd.Series) -> str:
+    low, high = int(counts.min()), int(counts.max())
+    return str(low) if low == high else f"{low} to {high}"
