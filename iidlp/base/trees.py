@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from iidlp.base.types import Array, Key, Tree
 
 
-def static(default: Any = dataclasses.MISSING) -> Any:
+def static(default: Any) -> Any:
     """A dataclass field that is part of the compiled program, not an input to it."""
     return dataclasses.field(default=default, metadata={"pytree_node": False})
 
@@ -43,6 +43,11 @@ def take(tree: Tree, index: Any) -> Tree:
 def select(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
     """Chooses between two trees by a traced scalar."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def all_finite(tree: Tree) -> Array:
+    """Whether no leaf holds a NaN or an infinity."""
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
 def nbytes(tree: Tree) -> int:

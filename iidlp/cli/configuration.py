@@ -43,7 +43,7 @@ def resolve(
 
 def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Fields:
     """A nested configuration with dotted names."""
-    fields = {}
+    fields: Fields = {}
     for name, value in config.items():
         nested = isinstance(value, Mapping | ConfigDict)
         fields |= flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}

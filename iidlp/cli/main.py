@@ -12,6 +12,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run(arguments: Sequence[str]) -> int:
     """Compares design methods, and leaves results, a table and figures in a work folder."""
     options = flags.FlagValues()
-    shared = {"flag_values": options, "module_name": __name__}
+    shared: dict[str, Any] = {"flag_values": options, "module_name": __name__}
     flags.DEFINE_string("workdir", None, "The work folder. By default one under runs/.", **shared)
     flags.DEFINE_string(
         "config", "default", "default, published, or a .py or .json file.", **shared
@@ -56,7 +57,7 @@ def run(arguments: Sequence[str]) -> int:
         return 0
 
     given = {field: options[f"config.{field}"] for field in defaults}
-    overrides = {field: flag.value for field, flag in given.items() if flag.present}
+    overrides = {field: str(flag.value) for field, flag in given.items() if flag.present}
     fields, sweeps = configuration.resolve(options.config, overrides, options.sweep)
     identity = json.dumps([list(sweeps), {k: v for k, v in fields.items() if k not in GRID}])
     name = f"{Path(options.config).stem}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"

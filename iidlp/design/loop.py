@@ -13,11 +13,12 @@ from flax import struct
 
 from iidlp.base import trees
 from iidlp.base.status import Status, flag, raise_for_status
-from iidlp.base.types import Answer, Array, Design, Key
+from iidlp.base.types import Answer, Array, Design, Key, Tree
 from iidlp.design.method import Method
 from iidlp.design.period import Period
 from iidlp.inference.fitting import Fit, FitInfo
 from iidlp.information.estimate import Estimate, PerPerson
+from iidlp.models.choice import Menu, offered
 from iidlp.models.history import History, as_arrays, check_history, make_history
 from iidlp.models.model import Model
 
@@ -61,10 +62,9 @@ def init(key: Key, model: Model, method: Method, history: History) -> State:
     Raises `ValueError` if the method cannot work with the model's answers or these designs.
     """
     state = _init(key, model, method, history)
-    one = trees.take((history.context, history.design), slice(1))
-    untimed = state.replace(method=method.replace(opening=None))
     if not isinstance(state.status, jax.core.Tracer):
-        jax.eval_shape(_choose, key, _period(untimed, state.fit, *one, 1), untimed.method)
+        contexts, candidates = trees.take((history.context, history.design), slice(1))
+        jax.eval_shape(_choose, key, _period(state, state.fit, contexts, candidates, 1), method)
     raise_for_status(state.status)
     return state
 
@@ -147,7 +147,7 @@ def _propose(
         status = fit_info.status
     period = _period(state, fit, contexts, candidates, count)
     picks, diagnostics, choice_status = _choose(key, period, state.method)
-    status |= choice_status | flag(~jnp.isfinite(contexts), Status.NON_FINITE_INPUT)
+    status |= choice_status | flag(~_finite((contexts, candidates)), Status.NON_FINITE_INPUT)
 
     if people is None:
         people = state.next_person + jnp.arange(len(contexts))
@@ -166,6 +166,12 @@ def _propose(
     )
     questions = Questions(people[seat], contexts[seat], picks, designs)
     return state, questions, diagnostics.replace(fit=fit_info)
+
+
+def _finite(inputs: Tree) -> Array:
+    """Whether every number is finite, but for those of options that are not on offer."""
+    parts = jax.tree.leaves(inputs, is_leaf=lambda node: isinstance(node, Menu))
+    return trees.all_finite([offered(part) for part in parts])
 
 
 def _period(state: State, fit: Fit, contexts: Array, candidates: Design, count: int) -> Period:
@@ -200,7 +206,7 @@ def _choose(key: Key, period: Period, method: Method) -> tuple[Array, Diagnostic
 @jax.jit
 def _record(model: Model, history: History, new: History, picks: Array) -> tuple[History, Array]:
     status = check_history(model.behaviour, new) | flag(picks < 0, Status.INVALID_PICK)
-    if jax.tree.structure(new.answer) == jax.tree.structure(history.answer):
+    if len({jax.tree.structure(part.answer) for part in (new, history)}) == 1:
         answers = jax.tree.map(lambda a, like: a.astype(like.dtype), new.answer, history.answer)
         new = new.replace(answer=answers)
     longer, overflow = history.append(new)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from iidlp.base.types import Weights
+from iidlp.base.types import Rate, Weights
 from iidlp.design import criteria
 from iidlp.design.alternation import Alternation
 from iidlp.design.criteria import AttributeSum, InformationGain
@@ -36,9 +36,9 @@ class Recipe:
     laplace: Laplace = Laplace()
     eig: InformationGain = InformationGain(draws=500)
     alternation: Alternation = Alternation(draws=500)
-    random_prior_scale: float = RandomPrior.scale
-    learnt_prior_scale: float = LearntPrior.scale
-    laplace_prior_scale: float = 0.03
+    random_prior_scale: Rate = RandomPrior.scale
+    learnt_prior_scale: Rate = LearntPrior.scale
+    laplace_prior_scale: Rate = 0.03
     fixed_opening: bool = False
 
     def __post_init__(self) -> None:

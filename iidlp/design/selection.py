@@ -32,6 +32,4 @@ class Rank(struct.PyTreeNode):
 
 def best_per_person(key: Key, period: Period, scores: Array) -> tuple[Array, None]:
     """Each person's own Q best candidates [N, Q], from scores [D, N]."""
-    if scores.ndim != 2:
-        raise ValueError("best_per_person needs a criterion that scores each person, as [D, N]")
     return jax.lax.top_k(scores.T, period.questions)[1], None

@@ -34,4 +34,4 @@ def read_noise(key: Key, table: Array, like: Weights, *counts: int) -> list[Weig
             itertools.accumulate([0, *sizes]), sizes, shapes, strict=False
         )
     )
-    return [structure.unflatten(itertools.islice(windows, len(leaves))) for _ in counts]
+    return [jax.tree.unflatten(structure, itertools.islice(windows, len(leaves))) for _ in counts]

@@ -120,7 +120,9 @@ def train(
         better = score < now.best.score
         kept = trees.select(better, (parameters, score), (now.best.parameters, now.best.score))
         stale = jnp.where(better, 0, now.stale + 1)
-        return _Progress(Trained(*kept, now.best.epochs + 1), stale, parameters, moments, order)
+        return _Progress(
+            Trained(kept[0], kept[1], now.best.epochs + 1), stale, parameters, moments, order
+        )
 
     def unfinished(now: _Progress) -> Array:
         hopeful = (now.stale < settings.patience) & (now.best.epochs < settings.max_epochs)

@@ -5,6 +5,7 @@ In this file `designs` has one design per person, [N, ...].
 
 from collections.abc import Callable
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -47,6 +48,7 @@ def with_score(terms: Array, score: Array) -> Array:
 
     Values are unchanged. The other terms along the last axis are each term's baseline.
     """
+    chex.assert_equal_shape([terms, score])
     count = terms.shape[-1]
     fixed = jax.lax.stop_gradient(jnp.where(jnp.isfinite(terms), terms, 0))
     baseline = (fixed.sum(-1, keepdims=True) - fixed) / max(count - 1, 1)
@@ -85,6 +87,7 @@ def each_draw(behaviour: Behaviour, draws: Draws, designs: Design, answers: Answ
 
 def log_mean(log_likelihoods: Array) -> Array:
     """Log p(y): the logarithm of the mean likelihood over draws."""
+    chex.assert_rank(log_likelihoods, 1)
     value = jax.nn.logsumexp(log_likelihoods) - jnp.log(len(log_likelihoods))
     return jnp.where(value < answer_kinds.IMPOSSIBLE / 2, -jnp.inf, value)
 

@@ -7,6 +7,7 @@ saturate as the cohort grows.
 
 import functools
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -17,7 +18,7 @@ from iidlp.information.estimate import Estimate, PerPerson
 from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
 
-_jit = functools.partial(jax.jit, static_argnames=("behaviour", "memory"))
+_jit = functools.partial(jax.jit, static_argnames="memory")
 
 
 def person_gain(
@@ -27,6 +28,7 @@ def person_gain(
 
     p(y) is the average over `reference`, or by default over the draws themselves.
     """
+    chex.assert_rank(jax.tree.leaves((draws, reference)), 1)
 
     def one(hidden: Hidden) -> tuple[list[Array], Array]:
         return answers.probabilities_and_entropy(behaviour(hidden, design))

@@ -42,6 +42,8 @@ def average(terms: Array, saturated: Array) -> Estimate:
 def cohort_shape(draws: Draws) -> tuple[int, int]:
     """S and N."""
     what = "draws [draws, people]"
+    if any(jnp.ndim(leaf) > 2 for leaf in jax.tree.leaves(draws)):
+        raise ValueError(f"{what} have shapes {jax.tree.map(jnp.shape, draws)}")
     return trees.length(draws, what), trees.length(draws, what, axis=1)
 
 

@@ -47,7 +47,7 @@ def nested_eig(
     return _nested_eig(key, behaviour, trees.as_pytree(sampler), designs, outer, inner, memory)
 
 
-@functools.partial(jax.jit, static_argnames=("behaviour", "outer", "inner", "memory"))
+@functools.partial(jax.jit, static_argnames=("outer", "inner", "memory"))
 def _nested_eig(
     key: Key,
     behaviour: Behaviour,
@@ -82,7 +82,7 @@ def _nested_eig(
     return _bounds(own, marginal, score, inner).upper
 
 
-@functools.partial(jax.jit, static_argnames=("behaviour", "memory"))
+@functools.partial(jax.jit, static_argnames="memory")
 def shared_nested_eig(
     key: Key,
     behaviour: Behaviour,

@@ -29,6 +29,7 @@ def unit_interval(raw: Array) -> Array:
     return jax.nn.sigmoid(raw)
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Behaviour:
     """A likelihood with named, constrained parameters. Build one with `behaviour`."""

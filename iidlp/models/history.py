@@ -57,7 +57,7 @@ class History(struct.PyTreeNode):
         def pad(leaf: Array) -> Array:
             return jnp.pad(leaf, [(0, capacity - len(leaf))] + [(0, 0)] * (leaf.ndim - 1))
 
-        return History(*jax.tree.map(pad, self._columns()), size=self.size)
+        return self._with(jax.tree.map(pad, self._columns()), self.size)
 
     def append(self, new: "History") -> tuple["History", Array]:
         """Adds the rows of a full history, or none of them and `Status.OVERFLOW`."""
@@ -76,10 +76,13 @@ class History(struct.PyTreeNode):
 
         columns = jax.tree.map(write, self._columns(), new._columns())
         size = jnp.where(overflow, self.size, self.size + new.capacity)
-        return History(*columns, size=size), flag(overflow, Status.OVERFLOW)
+        return self._with(columns, size), flag(overflow, Status.OVERFLOW)
 
     def _columns(self) -> tuple[Array, Array, Design, Answer, Array]:
         return self.person, self.context, self.design, self.answer, self.mask
+
+    def _with(self, columns: tuple[Array, Array, Design, Answer, Array], size: Array) -> "History":
+        return History(*columns, size)
 
 
 def make_history(
@@ -136,8 +139,8 @@ def check_history(behaviour: Behaviour, history: History) -> Array:
             return answer_kinds.log_probability(behaviour(behaviour.constrain(raw), design), answer)
 
         value, slopes = jax.value_and_grad(likelihood)(behaviour.origin())
-        finite = _all_finite((context, slopes)) & ~jnp.isnan(value)
-        allowed = _all_finite(answer)
+        finite = trees.all_finite((context, slopes)) & ~jnp.isnan(value)
+        allowed = trees.all_finite(answer)
         if count := answer_kinds.count_answers(answer_kinds.probe(behaviour, design)):
             allowed = jnp.any(answer == jnp.arange(count)) & ~(finite & jnp.isneginf(value))
         return ~allowed, allowed & ~finite
@@ -151,10 +154,6 @@ def check_history(behaviour: Behaviour, history: History) -> Array:
 def as_arrays(tree: Tree) -> Tree:
     """Converts the leaves to JAX arrays. A list counts as an array and a tuple as a pytree."""
     return jax.tree.map(jnp.asarray, tree, is_leaf=lambda node: isinstance(node, list))
-
-
-def _all_finite(tree: Tree) -> Array:
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
 def _row_shapes(columns: Tree) -> Tree:

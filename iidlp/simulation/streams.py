@@ -24,7 +24,7 @@ _AXES = {
 }
 """The letters of each array's axes. `*` stands for those of one design, `+` for one answer's."""
 
-_check_history = jax.jit(check_history, static_argnums=0)
+_check_history = jax.jit(check_history)
 
 
 def stream_world(
@@ -55,7 +55,7 @@ def stream_world(
     test = data["test_contexts"].astype(float), data["test_designs"], data["test_choices"]
 
     period, person, candidate = np.indices(choices.shape[:3]).reshape(3, -1)
-    asked = np.zeros((len(period), 0)), candidates[period, candidate]
+    asked = jnp.zeros((len(period), 0)), candidates[period, candidate]
     for name, rows in {
         "choices": (*asked, choices[period, person, candidate]),
         "test_choices": test,

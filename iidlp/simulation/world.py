@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base import trees
-from iidlp.base.trees import static
 from iidlp.base.types import Answer, Array, Design, Hidden, Key
 from iidlp.design.loop import Questions
 from iidlp.models.behaviour import Behaviour
@@ -42,7 +41,7 @@ class Simulated(struct.PyTreeNode):
     it is, so every method meets the same noise.
     """
 
-    behaviour: Behaviour = static()
+    behaviour: Behaviour
     hidden: Hidden  # [T, N]
     key: Key
 

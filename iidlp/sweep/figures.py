@@ -72,8 +72,8 @@ def mse_columns(results: pd.DataFrame) -> list[str]:
 
 
 def _log_ticks(low: float, high: float) -> ticker.Locator:
-    if high < 5 * low:
-        return ticker.MaxNLocator(6)
+    if high < 10 * low:
+        return ticker.MaxNLocator(7, steps=[1, 2, 5, 10])
     return ticker.LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,))
 
 

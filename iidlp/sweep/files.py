@@ -22,7 +22,7 @@ from iidlp.simulation.world import World
 def read_arrays(path: str | Path) -> dict[str, NDArray[Any]]:
     """Every array of an `.npz` file. Nothing is unpickled."""
     try:
-        with np.lib.npyio.NpzFile(os.fspath(path), allow_pickle=False) as archive:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return dict(archive)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror or error}") from error

@@ -1,0 +1,1 @@
+"""Timings against peers. Run one as `python -m benchmarks.NAME`."""

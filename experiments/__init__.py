@@ -1,0 +1,1 @@
+"""Launchers for the results in the docs. Run one as `python -m experiments.NAME`."""

@@ -1,0 +1,39 @@
+"""What the launchers share: their arguments, and running a sweep through the `iidlp` command."""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+from absl import app, flags
+
+from iidlp.cli import main as cli
+from iidlp.sweep import results
+
+_WORKDIR = flags.DEFINE_string("workdir", None, "The work folder. By default one under runs/.")
+SEEDS = flags.DEFINE_integer("seeds", 20, "How many seeds.", lower_bound=1)
+
+
+def workdir(name: str) -> Path:
+    """The work folder of the experiment `name`."""
+    return Path(_WORKDIR.value or Path("runs", name))
+
+
+def data_folder(argv: list[str]) -> str:
+    """The one positional argument."""
+    if len(argv) != 2:
+        raise app.UsageError("name the folder of streams, and nothing else")
+    return argv[1]
+
+
+def sweep(folder: Path, *options: str, **fields: object) -> pd.DataFrame:
+    """Runs or resumes `iidlp run` and returns its results. A failure ends the process."""
+    overrides = [f"--config.{k}={v}" for k, v in ({"seeds": SEEDS.value} | fields).items()]
+    if status := cli.main(["run", f"--workdir={folder}", *overrides, *options]):
+        sys.exit(status)
+    return results.read_results(folder)
+
+
+def publish(folder: Path, name: str, text: str) -> None:
+    """Prints a result and keeps it in the work folder."""
+    (folder / name).write_text(text + "\n", encoding="utf-8")
+    print(text)

@@ -1,0 +1,47 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from iidlp.inference import noise, training
+from tests.helpers import KEY
+
+
+def run(settings, loss, count=10, **options):
+    return training.train(KEY, settings, loss, 0.0, jnp.arange(16), jnp.int32(count), **options)
+
+
+def test_training_keeps_the_best_epoch_and_stops_when_patience_ends():
+    """Under a constant gradient Adam moves by its learning rate, so epoch n ends at n."""
+    settings = training.Training(1.0, batch_size=10, patience=9)
+    best = run(settings, lambda x, batch, key: -x, monitor=lambda x, _: abs(x - 4))
+    assert (best.parameters, best.epochs) == (pytest.approx(4, abs=1e-3), 13)
+    assert run(settings.replace(max_epochs=7), lambda x, batch, key: -x).epochs == 7
+
+
+def test_each_epoch_visits_every_row_once_in_new_batches():
+    seen = []
+
+    def loss(x, batch, key):
+        jax.debug.callback(
+            lambda rows, live: seen.append(np.asarray(rows)[live]), *batch, ordered=True
+        )
+        return -x
+
+    jax.block_until_ready(run(training.Training(batch_size=4, max_epochs=60), loss))
+    jax.effects_barrier()
+    epochs = np.concatenate(seen).reshape(60, 10)
+    np.testing.assert_array_equal(np.sort(epochs), np.tile(np.arange(10), (60, 1)))
+    assert len({frozenset(epoch[:4]) for epoch in epochs}) > 40
+
+
+def test_noise_is_standard_normal_and_unshared_within_a_step():
+    like = {"a": jnp.zeros((3, 2)), "b": jnp.zeros(4)}
+    table = noise.noise_table(KEY, like, 300)
+    first, second = (noise.read_noise(jax.random.key(n), table, like, 100, 200) for n in (1, 2))
+    assert [leaf.shape for leaf in jax.tree.leaves(first[1])] == [(200, 3, 2), (200, 4)]
+    first, second = (np.concatenate([*map(np.ravel, jax.tree.leaves(n))]) for n in (first, second))
+    assert len(np.unique(first)) > 2995
+    assert stats.kstest(first, "norm").pvalue > 0.01
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.06
