@@ -12,6 +12,8 @@ from iidlp.sweep import results
 _WORKDIR = flags.DEFINE_string("workdir", None, "The work folder. By default one under runs/.")
 SEEDS = flags.DEFINE_integer("seeds", 20, "How many seeds.", lower_bound=1)
 
+SETTINGS = "A,B,C,D,E"
+
 
 def workdir(name: str) -> Path:
     """The work folder of the experiment `name`."""
@@ -37,3 +39,22 @@ def publish(folder: Path, name: str, text: str) -> None:
     """Prints a result and keeps it in the work folder."""
     (folder / name).write_text(text + "\n", encoding="utf-8")
     print(text)
+
+
+def mean_and_error(values: pd.DataFrame) -> pd.DataFrame:
+    """Cells `mean ± standard error` over seeds, by setting and pooled.
+
+    `values` is indexed by setting and seed, and each of its columns becomes a row. Pooling first
+    averages each seed over the settings, which are not independent.
+    """
+    pooled = pd.concat({"pooled": values.groupby("seed").mean()}, names=["setting"])
+    grouped = pd.concat([values, pooled]).groupby("setting", sort=False)
+    return (
+        grouped.mean().map("{:.4f}".format) + " ± " + grouped.sem().map("{:.4f}".format)
+    ).T.rename_axis(index=None, columns=None)
+
+
+def final(table: pd.DataFrame, value: str, *columns: str) -> pd.DataFrame:
+    """A metric in the last period, by setting and seed, with a column per method or `columns`."""
+    last = results.last_period(table)
+    return last.pivot(index=["setting", "seed"], columns=list(columns or ["method"]), values=value)

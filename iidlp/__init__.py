@@ -3,23 +3,29 @@
 from iidlp.base.status import Status, StatusError, raise_for_status
 from iidlp.base.version import VERSION
 from iidlp.design.alternation import Alternation, Rounds
+from iidlp.design.complementary import Complementary
 from iidlp.design.criteria import (
     AttributeSum,
     InformationGain,
     LeastConfidence,
     PredictiveEntropy,
+    PredictiveGain,
     random_scores,
 )
 from iidlp.design.loop import Diagnostics, Questions, State, init, observe, propose
 from iidlp.design.method import Method
+from iidlp.design.optimisation import Space, optimise_design, portfolio_space
 from iidlp.design.period import Belief, Period
 from iidlp.design.recipes import Recipe, get_method, methods, published_recipe
+from iidlp.design.search import Search
 from iidlp.design.selection import Rank, best_per_person
-from iidlp.inference.fitting import Feature, Fit, FitInfo, fit
+from iidlp.design.stopping import Stopping
+from iidlp.inference.bayes import Bayes
+from iidlp.inference.fitting import Feature, Fit, FitInfo, SamplingWarning, fit
 from iidlp.inference.laplace import Laplace
 from iidlp.inference.maximum_likelihood import MaximumLikelihood
 from iidlp.inference.posteriors import Gaussian, MeanField, Point, Samples
-from iidlp.inference.predictive import draw_hidden, predict
+from iidlp.inference.predictive import credible_intervals, draw_hidden, predict
 from iidlp.inference.priors import FixedPrior, LearntPrior, RandomPrior
 from iidlp.inference.variational import Variational, evidence_bound
 from iidlp.information.bound import lower_bound
@@ -27,14 +33,21 @@ from iidlp.information.enumerated import per_person_eig, summed_eig, summed_gain
 from iidlp.information.estimate import Bounds, Estimate, PerPerson
 from iidlp.information.gain import joint_gain
 from iidlp.information.nested import nested_eig, shared_nested_eig
+from iidlp.information.predictive_gain import epig
 from iidlp.models.behaviour import Behaviour, behaviour, positive, real, unit_interval
 from iidlp.models.choice import Menu, logit_choice, mean_variance, with_outside_option
 from iidlp.models.history import History, empty_history, make_history
 from iidlp.models.likelihood import log_likelihood
 from iidlp.models.model import Model
 from iidlp.models.network import MLP
-from iidlp.simulation.evaluation import LikelihoodEvaluator, Metrics, published_evaluator
+from iidlp.simulation.evaluation import (
+    BayesEvaluator,
+    LikelihoodEvaluator,
+    Metrics,
+    published_evaluator,
+)
 from iidlp.simulation.experiment import Experiment, run_experiment
+from iidlp.simulation.policy import score_policy
 from iidlp.simulation.settings import simulate_setting
 from iidlp.simulation.streams import stream_world
 from iidlp.simulation.world import World, simulate_world
@@ -46,9 +59,12 @@ __all__ = [
     "MLP",
     "Alternation",
     "AttributeSum",
+    "Bayes",
+    "BayesEvaluator",
     "Behaviour",
     "Belief",
     "Bounds",
+    "Complementary",
     "Diagnostics",
     "Estimate",
     "Experiment",
@@ -73,21 +89,28 @@ __all__ = [
     "Period",
     "Point",
     "PredictiveEntropy",
+    "PredictiveGain",
     "Questions",
     "RandomPrior",
     "Rank",
     "Recipe",
     "Rounds",
     "Samples",
+    "SamplingWarning",
+    "Search",
+    "Space",
     "State",
     "Status",
     "StatusError",
+    "Stopping",
     "Variational",
     "World",
     "behaviour",
     "best_per_person",
+    "credible_intervals",
     "draw_hidden",
     "empty_history",
+    "epig",
     "evidence_bound",
     "fit",
     "get_method",
@@ -103,7 +126,9 @@ __all__ = [
     "methods",
     "nested_eig",
     "observe",
+    "optimise_design",
     "per_person_eig",
+    "portfolio_space",
     "positive",
     "predict",
     "propose",
@@ -113,6 +138,7 @@ __all__ = [
     "random_scores",
     "real",
     "run_experiment",
+    "score_policy",
     "shared_nested_eig",
     "simulate_setting",
     "simulate_world",

@@ -38,6 +38,16 @@ def map_blocks(
     return jax.lax.map(body, items, batch_size=size if size > 1 else None)
 
 
+def map_loops(function: Callable[[Tree], Tree], items: Tree) -> Tree:
+    """Maps a function that is itself a long loop: in turn on a CPU, and as a batch elsewhere.
+
+    A batch waits for its slowest member, which on a CPU costs more than batching saves.
+    """
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(function, items)
+    return jax.vmap(function)(items)
+
+
 def sum_blocks(
     function: Callable[[Tree], Tree], items: Tree, item_bytes: int, memory: int | None
 ) -> Tree:

@@ -19,6 +19,7 @@ class Status(enum.IntFlag):
     NON_FINITE_FIT = 8
     NON_FINITE_SCORES = 16
     INVALID_PICK = 32
+    NO_DESIGN = 64
 
 
 _REASONS = {
@@ -28,6 +29,7 @@ _REASONS = {
     Status.NON_FINITE_FIT: "the fit is not finite: check the behaviour and the scale of the inputs",
     Status.NON_FINITE_SCORES: "a candidate's score is not finite, so no design was chosen",
     Status.INVALID_PICK: "the method picked a candidate that does not exist",
+    Status.NO_DESIGN: "the search found no design that meets the constraints and has a finite gain",
 }
 
 

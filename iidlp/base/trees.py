@@ -60,7 +60,7 @@ def as_float(array: Any) -> Array:
     return jnp.asarray(array, dtype=float)
 
 
-def as_pytree(function: Callable[..., Any]) -> Any:
+def as_pytree(function: Callable[..., Any] | None) -> Any:
     """Wraps a plain function so that it can be an argument of a jitted one."""
     is_leaf = jax.tree_util.all_leaves([function])
     return jax.tree_util.Partial(function) if is_leaf and callable(function) else function

@@ -1,4 +1,4 @@
-"""The scores of Table 1's methods."""
+"""The scores that methods give to candidates."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -15,6 +15,7 @@ from iidlp.design.period import Period
 from iidlp.inference.fitting import Feature
 from iidlp.information import enumerated, estimate, nested
 from iidlp.information.estimate import Estimate, PerPerson
+from iidlp.information.predictive_gain import epig
 from iidlp.models import answers, choice
 
 ESTIMATORS = ("summed", "per_person", "shared", "nested")
@@ -61,6 +62,49 @@ class InformationGain(struct.PyTreeNode):
             return nested.shared_nested_eig(answer_key, behaviour, outer, inner, candidates).lower
         eig = enumerated.summed_eig if self.estimator == "summed" else enumerated.per_person_eig
         return eig(behaviour, period.draw(key, self.draws), candidates)
+
+
+class PredictiveGain(struct.PyTreeNode):
+    """EPIG: what each person's answer would reveal about the answers that matter.
+
+    Attributes:
+        contexts: The population that matters [M, F]. By default, everyone seen so far.
+        designs: The designs whose answers matter [D', ...]. By default, the period's candidates.
+        targets: How many pairs of one of those people and one of those designs to average over.
+        draws: The most posterior draws to use.
+    """
+
+    contexts: Array | None = None
+    designs: Design | None = None
+    targets: int = static(256)
+    draws: int = static(512)
+
+    needs: ClassVar[Feature] = Feature.UNCERTAINTY
+
+    def __post_init__(self) -> None:
+        trees.require_counts(self, "targets", "draws")
+
+    def __call__(self, key: Key, period: Period) -> Array:
+        """Scores [D, N]."""
+        draw_key, answer_key, pair_key = jax.random.split(key, 3)
+        people, place = len(period.contexts), jnp.arange(self.targets)
+        if self.contexts is None:
+            order, count = period.history.answered()
+            population = jnp.concatenate([period.contexts, period.history.context[order]])
+            size = people + count
+        else:
+            population, size = trees.as_float(self.contexts), jnp.asarray(len(self.contexts))
+        contexts = population[(place / self.targets * size).astype(int)]
+        designs = estimate.in_turn(
+            period.given if self.designs is None else self.designs,
+            jax.random.permutation(pair_key, self.targets),
+        )
+        everyone = period.draw.replace(contexts=jnp.concatenate([period.contexts, contexts]))
+        draws = everyone(draw_key, self.draws)
+        own, targets = (
+            trees.take(draws, (slice(None), part)) for part in (slice(people), slice(people, None))
+        )
+        return epig(answer_key, period.behaviour, own, period.candidates, targets, designs)
 
 
 class PredictiveEntropy(struct.PyTreeNode):
@@ -112,6 +156,11 @@ class AttributeSum(struct.PyTreeNode):
 def random_scores(key: Key, period: Period) -> Array:
     """Independent uniform scores [D], so that the best candidate is a random one."""
     return jax.random.uniform(key, (period.candidate_count,))
+
+
+def random_scores_per_person(key: Key, period: Period) -> Array:
+    """Independent uniform scores [D, N]."""
+    return jax.random.uniform(key, (period.candidate_count, len(period.contexts)))
 
 
 def _under_one_draw(

@@ -16,8 +16,8 @@ from iidlp.base.status import Status, flag, raise_for_status
 from iidlp.base.types import Answer, Array, Design, Key, Tree
 from iidlp.design.method import Method
 from iidlp.design.period import Period
-from iidlp.inference.fitting import Fit, FitInfo
-from iidlp.information.estimate import Estimate, PerPerson
+from iidlp.inference.fitting import Fit, FitInfo, warn_for_sampling
+from iidlp.information.estimate import Estimate, PerPerson, in_turn
 from iidlp.models.choice import Menu, offered
 from iidlp.models.history import History, as_arrays, check_history, make_history
 from iidlp.models.model import Model
@@ -31,6 +31,8 @@ class State(struct.PyTreeNode):
     history: History
     fit: Fit  # as of the last `propose`
     next_person: Array  # [], the number that the next unnamed person gets
+    asked: Array  # [], how many questions have been put, answered or not
+    stopped: Array  # [], whether the method's stopping rule has ended the study
     status: Array  # [], every fault so far
 
 
@@ -41,6 +43,7 @@ class Questions(struct.PyTreeNode):
     context: Array  # [R, F]
     candidate: Array  # [R], an index into the candidates, or -1 after a fault
     design: Design  # [R, ...], NaN after a fault
+    wanted: Array  # [R], false for the rows that the stopping rule says not to ask
 
     def __getitem__(self, index: Any) -> "Questions":
         """A subset of the rows, such as those that have been answered so far."""
@@ -54,6 +57,7 @@ class Diagnostics(struct.PyTreeNode):
     estimate: Estimate | None  # the scores' standard errors and saturation, if they are estimates
     fit: FitInfo | None
     selection: Any  # `Rounds` for I-ID-LP
+    gain: Array | None = None  # [], nats per answer, if the stopping rule measures it
 
 
 def init(key: Key, model: Model, method: Method, history: History) -> State:
@@ -84,14 +88,16 @@ def propose(
         key: Seeds the fit and the scores.
         state: From `init`, `propose` or `observe`.
         contexts: The people who have arrived [N, F].
-        candidates: The designs on offer [D, ...], or a `PerPerson` of [D, N, ...].
+        candidates: The designs on offer [D, ...], or a `PerPerson` of [D, N, ...]. If the
+            method searches for designs, these are examples of those whose answers matter.
         people: An integer naming each person [N]. By default they are all new.
         questions: Q, how many different candidates to show each person.
     """
     contexts, candidates = trees.as_float(contexts), as_arrays(candidates)
-    _check_shapes(state.history, contexts, candidates, people, questions)
+    _check_shapes(state.history, contexts, candidates, people)
     result = _propose(key, state, contexts, candidates, people, questions)
     raise_for_status(result[0].status)
+    warn_for_sampling(result[2].fit)
     return result
 
 
@@ -133,7 +139,8 @@ def _init(key: Key, model: Model, method: Method, history: History) -> State:
     status = check_history(model.behaviour, history)
     # Python numbers among the rates would come back from `propose` typed and compile it again.
     method = jax.tree.map(lambda rate: jnp.asarray(rate, jnp.result_type(rate)), method)
-    return State(model, method, history, fit, next_person, status)
+    asked = history.size.astype(jnp.int32)
+    return State(model, method, history, fit, next_person, asked, jnp.array(False), status)
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -141,31 +148,64 @@ def _propose(
     key: Key, state: State, contexts: Array, candidates: Design, people: Array | None, count: int
 ) -> tuple[State, Questions, Diagnostics]:
     fit_key, key = jax.random.split(key)
-    fit, fit_info, status = state.fit, None, jnp.int32(0)
-    if state.method.inference is not None:
-        fit, fit_info = state.method.inference.update(fit_key, state.model, fit, state.history)
-        status = fit_info.status
+    search_key, stop_key = jax.random.split(jax.random.fold_in(key, 2))
+    method, fit, fit_info = state.method, state.fit, None
+    status = flag(~_finite((contexts, candidates)), Status.NON_FINITE_INPUT)
+    if method.inference is not None:
+        history = _with_preview(state.history, contexts, candidates)
+        fit, fit_info = method.inference.update(fit_key, state.model, fit, history)
+        status |= fit_info.status
     period = _period(state, fit, contexts, candidates, count)
-    picks, diagnostics, choice_status = _choose(key, period, state.method)
-    status |= choice_status | flag(~_finite((contexts, candidates)), Status.NON_FINITE_INPUT)
+    if method.search is not None:
+        found, search_status = method.search(search_key, period)
+        period, status = (
+            period.replace(candidates=found, replaced=candidates),
+            status | search_status,
+        )
+    picks, diagnostics, choice_status = _choose(key, period, method)
+    status |= choice_status
 
-    if people is None:
-        people = state.next_person + jnp.arange(len(contexts))
-    people, seat = jnp.asarray(people, jnp.int32), jnp.arange(len(contexts)).repeat(count)
-    picks = jnp.broadcast_to(picks, (len(contexts), count)).ravel()
+    questions, seat = _questions(period, picks, people, state.next_person, status)
+    wanted, gain = questions.wanted & ~state.stopped, None
+    if method.stopping is not None:
+        worthwhile, gain = method.stopping(stop_key, period, seat, questions.design, state.asked)
+        wanted &= worthwhile
+    state = state.replace(
+        fit=fit,
+        next_person=jnp.maximum(state.next_person, questions.person.max() + 1),
+        asked=state.asked + wanted.sum(dtype=jnp.int32),
+        stopped=~wanted.all(),
+        status=state.status | status,
+    )
+    return state, questions.replace(wanted=wanted), diagnostics.replace(fit=fit_info, gain=gain)
+
+
+def _questions(
+    period: Period, picks: Array, people: Array | None, next_person: Array, status: Array
+) -> tuple[Questions, Array]:
+    """The rows of a proposal, and each row's place in the cohort."""
+    cohort, candidates = jnp.arange(len(period.contexts)), period.candidates
+    people = jnp.asarray(next_person + cohort if people is None else people, jnp.int32)
+    seat = cohort.repeat(period.questions)
+    picks = jnp.broadcast_to(picks, (len(cohort), period.questions)).ravel()
     if isinstance(candidates, PerPerson):
         designs = trees.take(candidates.designs, (picks, seat))
     else:
         designs = trees.take(candidates, picks)
     spoilt = jax.tree.map(lambda leaf: leaf * jnp.nan if leaf.dtype.kind == "f" else leaf, designs)
     picks, designs = trees.select(status == 0, (picks, designs), (-1, spoilt))
-    state = state.replace(
-        fit=fit,
-        next_person=jnp.maximum(state.next_person, people.max() + 1),
-        status=state.status | status,
-    )
-    questions = Questions(people[seat], contexts[seat], picks, designs)
-    return state, questions, diagnostics.replace(fit=fit_info)
+    return Questions(people[seat], period.contexts[seat], picks, designs, seat >= 0), seat
+
+
+def _with_preview(history: History, contexts: Array, candidates: Design) -> History:
+    """Until someone answers, inference sees the cohort and the candidates as unanswered rows.
+
+    That tells it the units of both before the first question.
+    """
+    rows = jnp.arange(history.capacity)
+    preview = contexts[rows % len(contexts)], in_turn(candidates, rows)
+    context, design = trees.select(history.mask.any(), (history.context, history.design), preview)
+    return history.replace(context=context, design=design)
 
 
 def _finite(inputs: Tree) -> Array:
@@ -181,11 +221,15 @@ def _period(state: State, fit: Fit, contexts: Array, candidates: Design, count: 
 
 def _choose(key: Key, period: Period, method: Method) -> tuple[Array, Diagnostics, Array]:
     """The picks, [Q] or [N, Q], with their diagnostics and status."""
+    count = period.candidate_count
+    if not 1 <= period.questions <= count:
+        raise ValueError(
+            f"cannot ask {period.questions} different questions from {count} candidates"
+        )
     score_key, pick_key = jax.random.split(key)
     scored = method.criterion(score_key, period)
     estimate = scored if isinstance(scored, Estimate) else None
     scores = trees.as_float(scored if estimate is None else estimate.value)
-    count = period.candidate_count
     if scores.shape not in ((count,), (count, len(period.contexts))):
         raise ValueError(
             f"a criterion must return scores [D] or [D, N], not {scores.shape} for "
@@ -214,7 +258,7 @@ def _record(model: Model, history: History, new: History, picks: Array) -> tuple
 
 
 def _check_shapes(
-    history: History, contexts: Array, candidates: Design, people: Array | None, questions: int
+    history: History, contexts: Array, candidates: Design, people: Array | None
 ) -> None:
     if contexts.ndim != 2 or len(contexts) == 0 or contexts.shape[1] != history.context.shape[1]:
         raise ValueError(
@@ -222,8 +266,7 @@ def _check_shapes(
         )
     if people is not None and jnp.shape(people) != (len(contexts),):
         raise ValueError(f"people must have shape [{len(contexts)}], not {jnp.shape(people)}")
-    if not 1 <= questions <= (count := trees.length(candidates, "candidates")):
-        raise ValueError(f"cannot ask {questions} different questions from {count} candidates")
+    count = trees.length(candidates, "candidates")
     leading: tuple[int, ...] = (count,)
     if isinstance(candidates, PerPerson):
         candidates, leading = candidates.designs, (count, len(contexts))

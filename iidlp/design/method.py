@@ -5,7 +5,9 @@ from flax import struct
 from iidlp.base import trees
 from iidlp.base.trees import static
 from iidlp.design.period import Criterion, Selection
+from iidlp.design.search import Search
 from iidlp.design.selection import Rank
+from iidlp.design.stopping import Stopping
 from iidlp.inference.fitting import Feature, Inference
 
 _WANTED = {
@@ -26,6 +28,8 @@ class Method(struct.PyTreeNode):
         criterion: Scores the candidates.
         selection: Picks from the scores. By default everyone is shown the best candidate.
         opening: The candidate to show while the history is empty, whatever the scores.
+        search: Replaces the candidates with optimised designs.
+        stopping: When to stop asking.
 
     >>> iidlp.Method(iidlp.MaximumLikelihood(), iidlp.InformationGain())
     Traceback (most recent call last):
@@ -37,13 +41,15 @@ class Method(struct.PyTreeNode):
     criterion: Criterion
     selection: Selection = Rank()
     opening: int | None = static(None)
+    search: Search | None = None
+    stopping: Stopping | None = None
 
     def __post_init__(self) -> None:
         provided = getattr(self.inference, "provides", Feature.NONE)
         source = "a method without inference"
         if self.inference is not None:
             source = type(self.inference).__name__
-        for name in ("criterion", "selection"):
+        for name in ("criterion", "selection", "search", "stopping"):
             part = getattr(self, name)
             for feature in getattr(part, "needs", Feature.NONE) & ~provided:
                 raise ValueError(

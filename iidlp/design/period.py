@@ -38,6 +38,12 @@ class Period(struct.PyTreeNode):
     contexts: Array  # [N, F]
     candidates: Design | PerPerson  # [D, ...] or [D, N, ...]
     questions: int = static(1)  # Q
+    replaced: Design | PerPerson | None = None  # the caller's candidates, if a search replaced them
+
+    @property
+    def given(self) -> Design | PerPerson:
+        """The candidates that the caller gave."""
+        return self.candidates if self.replaced is None else self.replaced
 
     @property
     def behaviour(self) -> Behaviour:

@@ -1,4 +1,4 @@
-"""The paper's 13 methods as a table, and the two sets of values that they run with."""
+"""The built-in methods as a table, and the two sets of values that they run with."""
 
 import dataclasses
 import math
@@ -6,9 +6,11 @@ import math
 from iidlp.base.types import Rate, Weights
 from iidlp.design import criteria
 from iidlp.design.alternation import Alternation
-from iidlp.design.criteria import AttributeSum, InformationGain
+from iidlp.design.complementary import Complementary
+from iidlp.design.criteria import AttributeSum, InformationGain, PredictiveGain
 from iidlp.design.method import Method
-from iidlp.design.selection import Rank
+from iidlp.design.selection import Rank, best_per_person
+from iidlp.inference.bayes import Bayes
 from iidlp.inference.laplace import Laplace
 from iidlp.inference.maximum_likelihood import MaximumLikelihood
 from iidlp.inference.priors import LearntPrior, RandomPrior
@@ -20,6 +22,8 @@ class Recipe:
     """The values shared by the methods of one comparison. `Recipe()` is the default.
 
     Attributes:
+        bayes: The learner of `auto`.
+        epig: Its criterion.
         mle: The fit behind the learnt prior, PreEntropy and MinMaxPro.
         variational: The fit of ID and the ID-LP family, each of which sets its prior.
         laplace: The fit of LaplaceInfer, which sets its prior too.
@@ -28,9 +32,11 @@ class Recipe:
         random_prior_scale: The standard deviation of ID's prior.
         learnt_prior_scale: The standard deviation of Eq. (7).
         laplace_prior_scale: The same for LaplaceInfer.
-        fixed_opening: Whether every method but ID shows candidate 0 in period 1.
+        fixed_opening: Whether the paper's methods other than ID show candidate 0 in period 1.
     """
 
+    bayes: Bayes = Bayes()
+    epig: PredictiveGain = PredictiveGain()
     mle: MaximumLikelihood = MaximumLikelihood(restarts=4)
     variational: Variational = Variational()
     laplace: Laplace = Laplace()
@@ -76,14 +82,24 @@ def published_recipe(start: Weights | None = None) -> Recipe:
         alternation=Alternation(stop="repeat", gain_weight=500.0, step_draws=1500, draws=1500),
         random_prior_scale=1.0,
         learnt_prior_scale=100.0,
-        laplace_prior_scale=100.0,
+        laplace_prior_scale=0.1,
         fixed_opening=True,
     )
 
 
 def methods(recipe: Recipe | None = None) -> dict[str, Method]:
-    """Every built-in method by name, in the order of Table 1."""
+    """Every built-in method by name: `auto`, two to set beside it, and the paper's."""
     recipe = recipe or Recipe()
+    return {
+        "auto": Method(recipe.bayes, recipe.epig, Complementary()),
+        "auto-one-for-all": Method(recipe.bayes, recipe.epig),
+        "Random-per-person": Method(None, criteria.random_scores_per_person, best_per_person),
+        **paper_methods(recipe),
+    }
+
+
+def paper_methods(recipe: Recipe) -> dict[str, Method]:
+    """The 13 methods of Table 1, in its order."""
     eig, opening = recipe.eig, 0 if recipe.fixed_opening else None
     random = recipe.variational.replace(prior=RandomPrior(recipe.random_prior_scale))
     learnt = recipe.variational.replace(prior=LearntPrior(recipe.mle, recipe.learnt_prior_scale))
@@ -114,5 +130,5 @@ def method_name(name: str) -> str:
 
 
 def get_method(name: str, recipe: Recipe | None = None) -> Method:
-    """A built-in method by its name in the paper, in any letter case."""
+    """A built-in method by name, in any letter case."""
     return methods(recipe)[method_name(name)]

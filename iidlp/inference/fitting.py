@@ -1,6 +1,7 @@
 """The contract of every inference method, and one call that runs any of them."""
 
 import enum
+import warnings
 from typing import Any, ClassVar, Protocol
 
 import jax
@@ -32,6 +33,7 @@ class Fit(struct.PyTreeNode):
 
     posterior: Any
     prior: Any = None
+    sampler: Any = None  # where a Markov chain stands
 
 
 class FitInfo(struct.PyTreeNode):
@@ -40,11 +42,29 @@ class FitInfo(struct.PyTreeNode):
     loss: Array  # [], the best value of what was minimised, per answer
     iterations: Array  # [], epochs or steps
     status: Array  # []
+    sampling: Any = None  # `Sampling`, from a Markov chain
 
     @classmethod
     def of(cls, loss: Array, iterations: Array) -> "FitInfo":
         """Diagnostics whose status says whether the loss is finite."""
         return cls(loss, iterations, flag(~jnp.isfinite(loss), Status.NON_FINITE_FIT))
+
+
+class SamplingWarning(RuntimeWarning):
+    """A Markov chain failed its diagnostics, so its intervals may be too narrow."""
+
+
+def warn_for_sampling(info: FitInfo | None) -> None:
+    """Warns if the fit's chains are unreliable. In compiled code, read `info.sampling` instead."""
+    sampling = info and info.sampling
+    if sampling and not isinstance(sampling.reliable, jax.core.Tracer) and not sampling.reliable:
+        warnings.warn(
+            f"the chains have not mixed (R-hat {sampling.r_hat:.2f}, acceptance "
+            f"{sampling.acceptance:.2f}, divergent share {sampling.divergence:.2f}): "
+            "raise Bayes.max_attempts or Bayes.leapfrog_steps",
+            SamplingWarning,
+            stacklevel=3,
+        )
 
 
 class Inference(Protocol):
@@ -67,6 +87,7 @@ def fit(key: Key, model: Model, inference: Inference, history: History) -> tuple
     """
     result, info = _fit(key, model, inference, history)
     raise_for_status(info.status)
+    warn_for_sampling(info)
     return result, info
 
 

@@ -57,7 +57,7 @@ class Laplace(struct.PyTreeNode):
             distance = jnp.sum(((flat - centre) / scale) ** 2) / 2
             return distance - log_likelihood(model, unravel(flat), history)
 
-        flat, value, steps = _minimise(loss, centre, self.max_steps, self.tolerance)
+        flat, value, steps = minimise(loss, centre, self.max_steps, self.tolerance)
         mode = unravel(flat)
 
         def curvature(rows: Array, live: Array) -> Array:
@@ -81,7 +81,7 @@ class Laplace(struct.PyTreeNode):
         return Fit(posterior, prior), info.replace(status=info.status | status)
 
 
-def _minimise(
+def minimise(
     loss: Callable[[Array], Array], start: Array, max_steps: int, tolerance: Rate
 ) -> tuple[Array, Array, Array]:
     """L-BFGS. Returns the best point, its loss and the number of steps."""

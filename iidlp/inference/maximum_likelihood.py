@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from iidlp.base import trees
+from iidlp.base import blocks, trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Key, Rate, Weights
 from iidlp.inference import training
@@ -93,6 +93,4 @@ class MaximumLikelihood(Training):
             best = training.train(train_key, self, loss, start, order, fitted, monitor)
             return best._replace(parameters=unravel(best.parameters))
 
-        # A batch waits for its slowest member, which on a CPU costs more than batching saves.
-        together = None if jax.default_backend() == "cpu" else self.restarts
-        return jax.lax.map(restart, jnp.arange(self.restarts), batch_size=together)
+        return blocks.map_loops(restart, jnp.arange(self.restarts))

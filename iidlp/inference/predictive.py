@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -90,3 +91,42 @@ def predict(
 
     total = over_draws(blocks.sum_blocks, probabilities, key, posterior, draws, rows, memory)
     return total / len(draw_indices(posterior, draws))
+
+
+class Interval(NamedTuple):
+    """A posterior mean inside a central credible interval."""
+
+    mean: Array
+    lower: Array
+    upper: Array
+
+
+def summarise(draws: Array, level: float) -> Interval:
+    """The mean and the central interval of `draws` [S, ...].
+
+    The k-th of S sorted draws has on average k / (S + 1) of the posterior below it. The usual
+    sample quantile ignores that, and would give intervals that are too narrow.
+    """
+    if not 0 < level < 1:
+        raise ValueError(f"the level of an interval must be between 0 and 1, not {level}")
+    count = len(draws)
+    tail = max((1 - level) / 2 * (count + 1) - 1, 0) / max(count - 1, 1)
+    lower, upper = jnp.quantile(draws, jnp.array([tail, 1 - tail]), axis=0)
+    return Interval(draws.mean(0), lower, upper)
+
+
+@functools.partial(jax.jit, static_argnames=("level", "draws"))
+def credible_intervals(
+    key: Key,
+    model: Model,
+    posterior: Posterior,
+    contexts: Array,
+    *,
+    level: float = 0.9,
+    draws: int = 1000,
+) -> dict[str, Interval]:
+    """For each hidden parameter, its mean and credible interval [N] at each of `contexts`."""
+    if isinstance(posterior, Point):
+        raise ValueError("a point estimate has no credible intervals: fit with Bayes")
+    hidden = draw_hidden(key, model, posterior, contexts, draws)
+    return {name: summarise(values, level) for name, values in hidden.items()}

@@ -54,3 +54,13 @@ def for_each_person(design: Design | PerPerson, people: int) -> Design:
     if (given := trees.length(design, "per-person designs")) != people:
         raise ValueError(f"there are designs for {given} people, but the cohort has {people}")
     return design.designs
+
+
+def in_turn(designs: Design | PerPerson, numbers: Array) -> Design:
+    """The designs with these numbers, counting round and round the candidates."""
+    count = trees.length(designs, "designs")
+    designs = jax.tree.map(jnp.asarray, designs)
+    if isinstance(designs, PerPerson):
+        people = trees.length(designs, "per-person designs", axis=1)
+        return trees.take(designs.designs, (numbers % count, numbers // count % people))
+    return trees.take(designs, numbers % count)

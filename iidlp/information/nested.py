@@ -79,7 +79,7 @@ def _nested_eig(
     sample_bytes = design_bytes * (trees.length(designs, "designs") + 16)
     terms = blocks.map_blocks(sample, trees.numbered_keys(key, outer), sample_bytes, memory)
     own, marginal, score = (term.T for term in terms)
-    return _bounds(own, marginal, score, inner).upper
+    return contrastive_bounds(own, marginal, inner, score).upper
 
 
 @functools.partial(jax.jit, static_argnames="memory")
@@ -113,14 +113,17 @@ def shared_nested_eig(
     def one(design: Design) -> Bounds:
         each = estimate.for_each_person(design, people)
         own, marginal, score = cohort.simulate_against(keys, behaviour, outer, inner, each, memory)
-        return _bounds(own, marginal, score, count)
+        return contrastive_bounds(own, marginal, count, score)
 
     trees.length(designs, "designs")
     return blocks.map_blocks(one, designs, 8 * samples * count * people, memory)
 
 
-def _bounds(own: Array, marginal: Array, score: Array, inner: int) -> Bounds:
-    """Both estimates, from terms with the outer samples on the last axis."""
+def contrastive_bounds(
+    own: Array, marginal: Array, inner: int, score: Array | None = None
+) -> Bounds:
+    """Both estimates, from log-likelihoods and log-marginals with outer samples last."""
+    score = jnp.zeros_like(own) if score is None else score
     own_share = own - jnp.logaddexp(own, marginal + jnp.log(inner))
     saturated = jnp.exp(own_share).mean(-1) > estimate.SATURATION
     lower, upper = own_share + jnp.log(inner + 1), own - marginal

@@ -36,6 +36,7 @@ class Behaviour:
 
     function: Callable[..., distrax.Distribution]
     constraints: tuple[tuple[str, Constraint], ...]
+    units: Callable[[Design], Hidden] | None = None
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -69,7 +70,16 @@ class Behaviour:
 
     def unconstrained(self) -> "Behaviour":
         """The same likelihood with every constraint dropped, as in the authors' code."""
-        return Behaviour(self.function, tuple((name, real) for name in self.parameters))
+        return dataclasses.replace(self, constraints=tuple((n, real) for n in self.parameters))
+
+    def with_units(self, units: Callable[[Design], Hidden]) -> "Behaviour":
+        """The same behaviour, whose `Bayes` priors follow the units of the designs.
+
+        `units(designs)` takes some designs [R, ...] and returns a typical magnitude for each
+        parameter that has a unit: a typical price for a valuation, say. Without it the priors
+        are much wider, and the first periods learn less.
+        """
+        return dataclasses.replace(self, units=units)
 
 
 def behaviour(

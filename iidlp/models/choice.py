@@ -7,7 +7,7 @@ import distrax
 import jax
 import jax.numpy as jnp
 
-from iidlp.base.types import Array
+from iidlp.base.types import Array, Hidden
 from iidlp.models.behaviour import behaviour, positive, real
 
 
@@ -43,8 +43,7 @@ def logit_choice(utility: Callable[[Array], Array], design: Array | Menu) -> dis
     return distrax.Categorical(logits=jax.vmap(utility)(options) + barred)
 
 
-@behaviour(rationality=positive, risk_aversion=real)
-def mean_variance(
+def _portfolio_choice(
     design: Array | Menu, *, rationality: Array, risk_aversion: Array
 ) -> distrax.Distribution:
     """Eq. (1): p(y = k) ∝ exp(λ (m_k - r v_k)), for portfolios with rows (mean m, variance v)."""
@@ -57,6 +56,19 @@ def mean_variance(
         return rationality * (portfolio[0] - risk_aversion * portfolio[1])
 
     return logit_choice(utility, design)
+
+
+def _portfolio_units(designs: Array | Menu) -> Hidden:
+    """λ is per unit of mean, and r is a mean per unit of variance."""
+    options = offered(designs)
+    mean, variance = (options.max(1) - options.min(1)).mean(0)
+    return {"rationality": 1 / mean, "risk_aversion": mean / variance}
+
+
+mean_variance = behaviour(rationality=positive, risk_aversion=real)(_portfolio_choice).with_units(
+    _portfolio_units
+)
+"""Eq. (1), the paper's behaviour, with hidden `rationality` λ > 0 and `risk_aversion` r."""
 
 
 def with_outside_option(options: Array) -> Array:

@@ -39,6 +39,14 @@ class History(struct.PyTreeNode):
         (rows,) = jnp.nonzero(self.mask, size=self.capacity, fill_value=-1)
         return jnp.where(rows < 0, jnp.argmax(self.mask), rows), self.mask.sum()
 
+    def spread(self, count: int) -> Array:
+        """Indices [count] spread evenly over the answered rows, or over the buffer if none is."""
+        order, answered = self.answered()
+        share = jnp.arange(count) / count
+        return jnp.where(
+            answered > 0, order[(share * answered).astype(int)], share * self.capacity
+        ).astype(int)
+
     def rows(self, index: Array) -> tuple[Array, Design, Answer]:
         """The contexts, designs and answers at `index`, which must be in range."""
         return jax.tree.map(

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -48,30 +49,43 @@ class Model:
 
     def outputs(self, weights: Weights, contexts: Array) -> Hidden:
         """The network's outputs by name, each [N], before the constraints."""
-        contexts, names = _as_contexts(contexts), self.behaviour.parameters
-        outputs = self.network.apply(weights, contexts)
-        if not isinstance(outputs, Mapping) and outputs.shape[1:] == (len(names),):
-            outputs = dict(zip(names, outputs.T, strict=True))
-        shapes = jax.tree.map(jnp.shape, outputs)
-        if not isinstance(shapes, Mapping) or any(shapes.get(n) != (len(contexts),) for n in names):
-            raise ValueError(
-                f"the network must return one number per person for each of {names}, but for "
-                f"{len(contexts)} people it returned {shapes}"
-            )
-        return {name: outputs[name] for name in names}
+        contexts = _as_contexts(contexts)
+        return by_name(self.network.apply(weights, contexts), self.behaviour, len(contexts))
 
     def hidden(self, weights: Weights, contexts: Array, deviation: Hidden | None = None) -> Hidden:
-        """Each person's hidden parameters [N]. `deviation` is added before the constraints."""
-        outputs = self.outputs(weights, contexts)
-        for name, shift in (deviation or {}).items():
-            outputs[name] = outputs[name] + shift
-        return self.behaviour.constrain(outputs)
+        """Each person's hidden parameters [N]. `deviation` is added before the constraints.
+
+        A posterior may draw whole functions instead of weights. Such a draw is called with
+        `contexts` and `deviation`, in place of the network.
+        """
+        if callable(weights):
+            return weights(_as_contexts(contexts), deviation)
+        return self.behaviour.constrain(deviate(self.outputs(weights, contexts), deviation))
 
     def log_probability(
         self, weights: Weights, contexts: Array, designs: Design, answers: Answer
     ) -> Array:
         """Log p(y | x, d, θ) of each row [R], by Eq. (1) or the model's own behaviour."""
         return row_log_probability(self.behaviour, self.hidden(weights, contexts), designs, answers)
+
+
+def by_name(outputs: Any, behaviour: Behaviour, people: int) -> Hidden:
+    """A network's outputs as one [N] array per hidden parameter."""
+    names = behaviour.parameters
+    if not isinstance(outputs, Mapping) and outputs.shape[1:] == (len(names),):
+        outputs = dict(zip(names, outputs.T, strict=True))
+    shapes = jax.tree.map(jnp.shape, outputs)
+    if not isinstance(shapes, Mapping) or any(shapes.get(name) != (people,) for name in names):
+        raise ValueError(
+            f"the network must return one number per person for each of {names}, but for "
+            f"{people} people it returned {shapes}"
+        )
+    return {name: outputs[name] for name in names}
+
+
+def deviate(outputs: Hidden, deviation: Hidden | None) -> Hidden:
+    """Adds individual deviations to the outputs that have them."""
+    return outputs | {name: outputs[name] + shift for name, shift in (deviation or {}).items()}
 
 
 def row_log_probability(

@@ -6,12 +6,20 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from iidlp.base import trees
 from iidlp.base.status import Status, flag
-from iidlp.base.types import Array, Hidden, Key, Weights
+from iidlp.base.trees import static
+from iidlp.base.types import Array, Draws, Hidden, Key, Weights
+from iidlp.inference.bayes import Bayes
+from iidlp.inference.fitting import Fit
 from iidlp.inference.maximum_likelihood import MaximumLikelihood
+from iidlp.inference.predictive import draw_hidden, summarise
+from iidlp.information.cohort import log_mean
 from iidlp.models.history import History
-from iidlp.models.model import Model
+from iidlp.models.model import Model, row_log_probability
 from iidlp.simulation.world import HeldOut
+
+_DRAWS = 1000
 
 
 class Metrics(struct.PyTreeNode):
@@ -21,6 +29,9 @@ class Metrics(struct.PyTreeNode):
     excess_nll: Array  # [], above the true model's
     mse: Hidden  # [] for each hidden parameter, NaN if its true value is unknown
     status: Array  # []
+    coverage: Hidden | None = None  # [], the share of people whose 90% interval holds the truth
+    width: Hidden | None = None  # [], the mean width of those intervals
+    reliable: Array | None = None  # [], whether the chains passed their diagnostics
 
     @classmethod
     def of(cls, nll: Array, estimates: Hidden, test: HeldOut, status: Array) -> "Metrics":
@@ -34,7 +45,11 @@ class Metrics(struct.PyTreeNode):
 
 
 class Evaluator(Protocol):
-    """A pytree that learns from a history, whichever method collected it."""
+    """A pytree that learns from a history, whichever method collected it.
+
+    One that can start warm also has `curve(keys, history, sizes, test)`, which scores the history
+    as it stood at each of `sizes`.
+    """
 
     def __call__(self, key: Key, history: History, test: HeldOut, /) -> Metrics:
         """Fits a model to `history` and scores it on `test`."""
@@ -60,6 +75,49 @@ class LikelihoodEvaluator(struct.PyTreeNode):
 
         each = jax.lax.map(score, trained.parameters)
         return jax.tree.map(jnp.mean, each).replace(status=each.status.max())
+
+
+class BayesEvaluator(struct.PyTreeNode):
+    """Fits the Bayesian learner, and scores its predictions averaged over draws.
+
+    Coverage and width are those of 90% intervals, for the first `interval_people` test people.
+    The truth that they should hold is free of individual noise if the world knows it.
+    """
+
+    model: Model = Model()
+    learner: Bayes = Bayes()
+    interval_people: int = static(500)
+
+    def __call__(self, key: Key, history: History, test: HeldOut) -> Metrics:
+        """The metrics of one fit."""
+        return trees.take(self.curve(key[None], history, history.size[None], test), 0)
+
+    def curve(self, keys: Key, history: History, sizes: Array, test: HeldOut) -> Metrics:
+        """The metrics [T] after each of `sizes` rows, with each fit starting from the last."""
+
+        def step(fit: Fit, now: tuple[Key, Array]) -> tuple[Fit, Metrics]:
+            fit, info = self.learner.update(now[0], self.model, fit, history.prefix(now[1]))
+            draws = draw_hidden(now[0], self.model, fit.posterior, test.contexts, _DRAWS)
+            metrics = self.score(draws, test, info.status)
+            return fit, metrics.replace(reliable=info.sampling.reliable)
+
+        start = self.learner.init(jax.random.fold_in(keys[0], 2**20), self.model, history)
+        return jax.lax.scan(step, start, (keys, sizes))[1]
+
+    def score(self, draws: Draws, test: HeldOut, status: Array) -> Metrics:
+        """The metrics of draws [S, M] of the test people's hidden parameters."""
+        logs = jax.vmap(row_log_probability, (None, 0, None, None))(
+            self.model.behaviour, draws, test.designs, test.answers
+        )
+        nll = -jax.vmap(log_mean, 1)(logs).mean()
+        coverage, width, few = {}, {}, slice(self.interval_people)
+        for name, values in draws.items():
+            _, lower, upper = summarise(values[:, few], 0.9)
+            truth = (test.hidden | test.noise_free).get(name)
+            held = jnp.nan if truth is None else (lower <= truth[few]) & (truth[few] <= upper)
+            coverage[name], width[name] = jnp.mean(held), jnp.mean(upper - lower)
+        means = {name: values.mean(0) for name, values in draws.items()}
+        return Metrics.of(nll, means, test, status).replace(coverage=coverage, width=width)
 
 
 def published_evaluator(model: Model, start: Weights | None = None) -> LikelihoodEvaluator:

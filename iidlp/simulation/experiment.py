@@ -15,7 +15,7 @@ from iidlp.design.method import Method
 from iidlp.models.history import History, empty_history
 from iidlp.models.model import Model
 from iidlp.simulation.evaluation import Evaluator, Metrics
-from iidlp.simulation.world import World
+from iidlp.simulation.world import Recorded, World
 
 _INIT, _PROPOSE, _EVALUATE = range(3)
 
@@ -58,7 +58,7 @@ def run_experiment(
     >>> int(run.history.size)
     150
     """
-    experiment = _run_experiment(key, model, method, world, evaluator, questions)
+    experiment = _run_experiment(key, model, method, world, trees.as_pytree(evaluator), questions)
     raise_for_status(experiment.status)
     return experiment
 
@@ -66,6 +66,8 @@ def run_experiment(
 @functools.partial(jax.jit, static_argnames="questions")
 def start(key: Key, model: Model, method: Method, world: World, questions: int = 1) -> State:
     """The state before period 1, with room for every answer of the experiment."""
+    if method.search is not None and isinstance(world.respondents, Recorded):
+        raise ValueError("a stream answers only its own candidates, so designs cannot be optimised")
     periods, people, _ = world.contexts.shape
     context, design = trees.take((world.contexts, world.candidates), (0, 0))
     history = empty_history(model, context, design, capacity=periods * people * questions)
@@ -80,19 +82,23 @@ def advance(
     contexts, candidates = trees.take((world.contexts, world.candidates), period)
     key = jax.random.fold_in(jax.random.fold_in(key, _PROPOSE), period)
     state, asked, diagnostics = loop.propose(key, state, contexts, candidates, questions=questions)
-    return loop.observe(state, asked, world.answer(period, asked)), (asked.candidate, diagnostics)
+    state = loop.observe(state, asked, world.answer(period, asked), mask=asked.wanted)
+    return state, (asked.candidate, diagnostics)
 
 
-@jax.jit
-def learning_curve(key: Key, evaluator: Evaluator, history: History, world: World) -> Metrics:
-    """The metrics [T] of a finished experiment's history as it stood after each period."""
-    rows = history.capacity // world.periods
-
-    def after(period: Array) -> Metrics:
-        period_key = jax.random.fold_in(jax.random.fold_in(key, _EVALUATE), period)
-        return evaluator(period_key, history.prefix((period + 1) * rows), world.test)
-
-    return jax.lax.map(after, jnp.arange(world.periods))
+@functools.partial(jax.jit, static_argnames="first")
+def learning_curve(
+    key: Key, evaluator: Evaluator, history: History, world: World, first: int = 1
+) -> Metrics:
+    """The metrics of a finished experiment's history after each period from `first` to T."""
+    if (test := world.test) is None:
+        raise ValueError("this world has no test set to evaluate on")
+    keys = trees.numbered_keys(jax.random.fold_in(key, _EVALUATE), world.periods)
+    sizes = history.capacity // world.periods * jnp.arange(1, world.periods + 1)
+    keys, sizes = keys[first - 1 :], sizes[first - 1 :]
+    if hasattr(evaluator, "curve"):
+        return evaluator.curve(keys, history, sizes, test)
+    return jax.lax.map(lambda now: evaluator(now[0], history.prefix(now[1]), test), (keys, sizes))
 
 
 @functools.partial(jax.jit, static_argnames="questions")

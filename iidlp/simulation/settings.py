@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 
 from iidlp.base.types import Array, Hidden, Key, Rate
+from iidlp.design.optimisation import portfolio_space
 from iidlp.models.choice import mean_variance, with_outside_option
 from iidlp.simulation.world import World, simulate_world
 
 _REFERENCE_PEOPLE = 10_000
 _RISK_AVERSION = (-1.5, 1.5)
-_PORTFOLIO = ((1.0, 2.0), (10.0, 10.0))  # the lowest and the highest mean and variance
+_MEAN, _VARIANCE = (1.0, 10.0), (2.0, 10.0)
 
 
 def _layer(key: Key, number: int, inputs: int, outputs: int) -> tuple[Array, Array]:
@@ -44,25 +46,50 @@ def _two_layers(key: Key, contexts: Array, noise: Array) -> Array:
     return jax.nn.sigmoid((jax.nn.sigmoid(contexts @ first) + shift) @ second + bias + noise)
 
 
-class _Setting(NamedTuple):
-    raw: Callable[[Key, Array, Array], Array]  # λ and r [N, 2] before scaling
+_FORMS = (_extremes, _three_layers, _two_layers)
+
+
+class _Truths(struct.PyTreeNode):
+    """The distribution of a setting's true hidden parameters. All settings share one program."""
+
+    form: int  # which of `_FORMS` gives λ and r [N, 2] before scaling
     noise: float
     rationality: tuple[float, float]
 
+    def __call__(self, key: Key, contexts: Array) -> Hidden:
+        truth_key, noise_key = jax.random.split(key)
+        return self.draw(truth_key, contexts.shape[1])(noise_key, contexts)
+
+    def draw(self, key: Key, features: int) -> Callable[[Key | None, Array], Hidden]:
+        weight_key, people_key, noise_key = jax.random.split(key, 3)
+
+        def raw(key: Key | None, contexts: Array) -> Array:
+            shape = (len(contexts), 2)
+            noise = jnp.zeros(shape) if key is None else jax.random.normal(key, shape)
+            return jax.lax.switch(self.form, _FORMS, weight_key, contexts, self.noise * noise)
+
+        people = jax.random.uniform(people_key, (_REFERENCE_PEOPLE, features), minval=-1.0)
+        reference = raw(noise_key, people)
+        least, most = reference.min(0), reference.max(0)
+        low, high = jnp.array([self.rationality, _RISK_AVERSION]).T
+
+        def truth(key: Key | None, contexts: Array) -> Hidden:
+            share = jnp.clip((raw(key, contexts) - least) / (most - least), 0, 1)
+            rationality, risk_aversion = (low + (high - low) * share).T
+            return {"rationality": rationality, "risk_aversion": risk_aversion}
+
+        return truth
+
 
 SETTINGS = {
-    "A": _Setting(_extremes, 0.1, (0.6, 0.8)),
-    "B": _Setting(_three_layers, 0.0, (0.6, 0.8)),
-    "C": _Setting(_two_layers, 0.1, (0.4, 0.8)),
-    "D": _Setting(_two_layers, 0.1, (0.6, 0.8)),
-    "E": _Setting(_two_layers, 0.0, (0.6, 0.8)),
+    "A": _Truths(0, 0.1, (0.6, 0.8)),
+    "B": _Truths(1, 0.0, (0.6, 0.8)),
+    "C": _Truths(2, 0.1, (0.4, 0.8)),
+    "D": _Truths(2, 0.1, (0.6, 0.8)),
+    "E": _Truths(2, 0.0, (0.6, 0.8)),
 }
 
 
-@functools.partial(
-    jax.jit,
-    static_argnames=("name", "periods", "people", "features", "candidates", "options", "test_size"),
-)
 def simulate_setting(
     key: Key,
     name: str,
@@ -72,9 +99,11 @@ def simulate_setting(
     features: int = 16,
     candidates: int = 10,
     options: int = 2,
+    test_options: int = 0,
     test_size: int = 5000,
     arrival_drift: Rate = 0.0,
     candidate_drift: Rate = 0.0,
+    risk: Rate = 0.0,
 ) -> World:
     """Draws a world of setting `name`, from A to E. The defaults are the paper's sizes.
 
@@ -90,47 +119,60 @@ def simulate_setting(
         features: F.
         candidates: D.
         options: K, the outside option included.
+        test_options: K in the test set. 0 keeps `options`.
         test_size: M.
         arrival_drift: How far every feature's mean moves in each period.
         candidate_drift: The growth of portfolio means and variances per period, in logarithms.
+        risk: A search may only propose portfolios whose variance is at least this times their
+            squared mean.
     """
     if name not in SETTINGS:
         raise ValueError(f"unknown setting {name!r}: choose from {', '.join(SETTINGS)}")
-    if features < 1 or options < 2:
-        raise ValueError(f"need features ≥ 1 and options ≥ 2, not {features} and {options}")
-    setting = SETTINGS[name]
-    weight_key, reference_key, noise_key, key = jax.random.split(key, 4)
+    if features < 1 or min(options, test_options or options) < 2:
+        raise ValueError("a setting needs at least one feature, and two options in every design")
+    sizes = _Sizes(
+        periods, people, features, candidates, options, test_options or options, test_size
+    )
+    return _simulate(key, SETTINGS[name], sizes, arrival_drift, candidate_drift, risk)
 
-    def arrivals(key: Key, count: int, period: Array | int) -> Array:
-        return jax.random.uniform(key, (count, features), minval=-1.0) + arrival_drift * period
 
-    def offers(key: Key, count: int, period: Array) -> Array:
-        low, high = jnp.array(_PORTFOLIO)
+class _Sizes(NamedTuple):
+    periods: int
+    people: int
+    features: int
+    candidates: int
+    options: int
+    test_options: int
+    test_size: int
+
+
+@functools.partial(jax.jit, static_argnames="sizes")
+def _simulate(
+    key: Key, truths: _Truths, sizes: _Sizes, arrival_drift: Rate, candidate_drift: Rate, risk: Rate
+) -> World:
+    truth_key, key = jax.random.split(key)
+
+    def arrivals(key: Key, count: int, period: Array) -> Array:
+        return (
+            jax.random.uniform(key, (count, sizes.features), minval=-1.0) + arrival_drift * period
+        )
+
+    def offers(options: int, key: Key, count: int, period: Array) -> Array:
+        low, high = jnp.array([_MEAN, _VARIANCE]).T
         portfolios = jax.random.uniform(key, (count, options - 1, 2), minval=low, maxval=high)
         return with_outside_option(portfolios * jnp.exp(candidate_drift * period))
 
-    def raw(key: Key | None, contexts: Array) -> Array:
-        shape = (len(contexts), 2)
-        noise = jnp.zeros(shape) if key is None else setting.noise * jax.random.normal(key, shape)
-        return setting.raw(weight_key, contexts, noise)
-
-    reference = raw(noise_key, arrivals(reference_key, _REFERENCE_PEOPLE, 0))
-    least, most = reference.min(0), reference.max(0)
-    low, high = jnp.array([setting.rationality, _RISK_AVERSION]).T
-
-    def truth(key: Key | None, contexts: Array) -> Hidden:
-        share = jnp.clip((raw(key, contexts) - least) / (most - least), 0, 1)
-        rationality, risk_aversion = (low + (high - low) * share).T
-        return {"rationality": rationality, "risk_aversion": risk_aversion}
-
-    return simulate_world(
+    world = simulate_world(
         key,
         mean_variance,
-        truth=truth,
+        truth=truths.draw(truth_key, sizes.features),
         arrivals=arrivals,
-        offers=offers,
-        periods=periods,
-        people=people,
-        candidates=candidates,
-        test_size=test_size,
+        offers=functools.partial(offers, sizes.options),
+        test_offers=functools.partial(offers, sizes.test_options),
+        periods=sizes.periods,
+        people=sizes.people,
+        candidates=sizes.candidates,
+        test_size=sizes.test_size,
     )
+    space = portfolio_space(_MEAN, _VARIANCE, options=sizes.options, risk=risk)
+    return world.replace(space=space, prior=truths)

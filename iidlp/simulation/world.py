@@ -1,16 +1,21 @@
 """A world: who arrives, what can be asked, how they answer, and a test set."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base import trees
-from iidlp.base.types import Answer, Array, Design, Hidden, Key
+from iidlp.base.types import Answer, Array, Design, Hidden, Key, Tree
 from iidlp.design.loop import Questions
+from iidlp.design.optimisation import Space
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.model import row_log_probability
+
+TruthPrior: TypeAlias = Callable[[Key, Array], Hidden]
+"""Draws one truth, and gives its hidden parameters [N] for people with contexts [N, F]."""
 
 
 class HeldOut(struct.PyTreeNode):
@@ -63,7 +68,9 @@ class World(struct.PyTreeNode):
     contexts: Array  # [T, N, F]
     candidates: Design  # [T, D, ...]
     respondents: Recorded | Simulated
-    test: HeldOut
+    test: HeldOut | None = None
+    space: Space | None = None  # the designs that a search may propose here
+    prior: TruthPrior | None = None  # what this world's truth was drawn from
 
     @property
     def periods(self) -> int:
@@ -84,6 +91,7 @@ def simulate_world(
     truth: Callable[[Key | None, Array], Hidden],
     arrivals: Callable[[Key, int, Array], Array],
     offers: Callable[[Key, int, Array], Design],
+    test_offers: Callable[[Key, int, Array], Design] | None = None,
     periods: int = 15,
     people: int = 50,
     candidates: int = 10,
@@ -98,6 +106,7 @@ def simulate_world(
             if the key is None.
         arrivals: `arrivals(key, count, period)` draws contexts [count, F]. Periods count from 0.
         offers: `offers(key, count, period)` draws designs [count, ...].
+        test_offers: The same for the test set, if its designs differ.
         periods: T.
         people: N.
         candidates: D.
@@ -109,17 +118,19 @@ def simulate_world(
             raise ValueError(f"{name} must be positive, not {size}")
     period_key, answer_key, test_key, test_answer_key = jax.random.split(key, 4)
 
-    def draw(key: Key, period: Array, people: int, designs: int) -> tuple[Array, Design, Hidden]:
+    def draw(
+        key: Key, period: Array, people: int, designs: int, offers: Tree
+    ) -> tuple[Array, Design, Hidden]:
         arrival_key, offer_key, noise_key = jax.random.split(key, 3)
         contexts = trees.as_float(arrivals(arrival_key, people, period))
         return contexts, offers(offer_key, designs, period), truth(noise_key, contexts)
 
-    contexts, offered, hidden = jax.vmap(lambda key, period: draw(key, period, people, candidates))(
-        trees.numbered_keys(period_key, periods), jnp.arange(periods)
-    )
-    test_contexts, designs, test_hidden = jax.vmap(lambda k, t: trees.take(draw(k, t, 1, 1), 0))(
-        trees.numbered_keys(test_key, test_size), jnp.arange(test_size) % periods
-    )
+    contexts, offered, hidden = jax.vmap(
+        lambda key, period: draw(key, period, people, candidates, offers)
+    )(trees.numbered_keys(period_key, periods), jnp.arange(periods))
+    test_contexts, designs, test_hidden = jax.vmap(
+        lambda k, t: trees.take(draw(k, t, 1, 1, test_offers or offers), 0)
+    )(trees.numbered_keys(test_key, test_size), jnp.arange(test_size) % periods)
     answers = jax.vmap(lambda key, hidden, design: behaviour(hidden, design).sample(seed=key))(
         trees.numbered_keys(test_answer_key, test_size), test_hidden, designs
     )

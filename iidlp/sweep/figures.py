@@ -26,7 +26,7 @@ def learning_curves(results: pd.DataFrame, setting: str) -> Figure:
         for number, label in enumerate(labelled["label"].cat.categories):
             if label in curves.index:
                 mean, spread = (curves.loc[label, column] for column in ("mean", "std"))
-                style = {"color": _TAB20[number % 10], "linestyle": _DASHES[number // 10 % 4]}
+                style = {"color": _TAB20[number % 20], "linestyle": _DASHES[number // 10 % 4]}
                 axes.plot(mean, marker=".", label=label, **style)
                 axes.fill_between(
                     mean.index, mean - spread, mean + spread, alpha=0.12, lw=0, **style

@@ -13,7 +13,13 @@ from iidlp.base import trees
 from iidlp.base.types import Key, Weights
 from iidlp.base.version import VERSION
 from iidlp.design import recipes
+from iidlp.design.alternation import Alternation
 from iidlp.design.method import Method
+from iidlp.design.search import Search
+from iidlp.design.selection import Rank
+from iidlp.design.stopping import Stopping
+from iidlp.inference.bayes import Bayes
+from iidlp.inference.fitting import Feature
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.choice import mean_variance
 from iidlp.models.model import Model
@@ -25,6 +31,7 @@ from iidlp.sweep import files, plugins
 from iidlp.sweep.fields import GRID, Fields, build_recipe, section
 
 WEIGHTS_FILE = "initial_weights.npz"
+_SCORING = ("evaluator", "first_scored", "contrastive")
 _BEHAVIOURS = {"mean_variance": mean_variance}
 
 
@@ -39,6 +46,10 @@ class Label:
     fields: Fields  # the other fields that affect results
     inputs: dict[str, str]  # digests of data and plug-in code, and the library's version
 
+    def __str__(self) -> str:
+        point = "".join(f", {field}={value}" for field, value in self.point.items())
+        return f"{self.method} in {self.setting} with seed {self.seed}{point}"
+
 
 @dataclasses.dataclass(frozen=True)
 class Run:
@@ -48,8 +59,16 @@ class Run:
     model: Model
     method: Method
     world: Callable[[Key], World]
-    evaluator: evaluation.Evaluator
     questions: int
+    evaluator: evaluation.Evaluator
+    first_scored: int
+    contrastive: int
+
+    @property
+    def collection(self) -> tuple[Any, ...]:
+        """What determines the history. Runs that differ only in their scoring share one."""
+        point = [item for item in self.label.point.items() if item[0] not in _SCORING]
+        return self.label.setting, self.label.method, self.label.seed, *point
 
 
 def plan(fields: Fields, sweeps: Mapping[str, Sequence[Any]]) -> list[Run]:
@@ -77,9 +96,11 @@ def _runs(fields: Fields, label: Label) -> Iterator[Run]:
     for name in ("seeds", "periods", "questions", "width"):
         if fields[name] < 1:
             raise ValueError(f"{name} must be positive, not {fields[name]}")
-    for name in ("first_seed", "depth"):
+    for name in ("first_seed", "depth", "contrastive", "min_gain", "budget"):
         if not 0 <= fields[name] < 2**31:
             raise ValueError(f"{name} must be between 0 and 2**31, not {fields[name]}")
+    if not 1 <= fields["first_scored"] <= fields["periods"]:
+        raise ValueError(f"first_scored must be a period from 1 to {fields['periods']}")
     if fields["start"] not in ("random", "published"):
         raise ValueError(f"unknown start {fields['start']!r}: choose from random, published")
     model = _model(fields)
@@ -91,13 +112,17 @@ def _runs(fields: Fields, label: Label) -> Iterator[Run]:
     weights = Path(fields["data"], WEIGHTS_FILE) if fields["data"] and published else None
 
     for setting, world, source in _worlds(fields, model.behaviour):
-        start = _start(weights, model, world) if published else None
+        example = world(jax.random.key(0))
+        if fields["contrastive"] and example.prior is None:
+            raise ValueError(f"contrastive needs a prior over the truth, which {setting} lacks")
+        start = _start(weights, model, example) if published else None
         recipe = build_recipe(fields)
         if fields["start"] == "published":
             recipe = dataclasses.replace(recipe, mle=recipe.mle.replace(start=start))
-        evaluator = _evaluator(fields["evaluator"], model, start)
+        evaluator = _evaluator(fields["evaluator"], model, start, recipe)
         for name in method_names(fields["methods"]):
-            method = _method(name, recipe)
+            method = _with_options(_method(name, recipe), fields, example)
+            own = model if isinstance(method.inference, Bayes) else fitted
             used = (name, setting, fields["behaviour"], fields["network"], fields["evaluator"])
             inputs = {one: plugins.source_digest(one) for one in used if plugins.is_plugin(one)}
             inputs |= {"the library": VERSION, f"setting {setting}": source}
@@ -107,7 +132,8 @@ def _runs(fields: Fields, label: Label) -> Iterator[Run]:
                 named = dataclasses.replace(
                     label, setting=setting, method=name, seed=seed, inputs=inputs
                 )
-                yield Run(named, fitted, method, world, evaluator, fields["questions"])
+                scoring = evaluator, fields["first_scored"], fields["contrastive"]
+                yield Run(named, own, method, world, fields["questions"], *scoring)
 
 
 def _model(fields: Fields) -> Model:
@@ -130,8 +156,25 @@ def _method(name: str, recipe: recipes.Recipe) -> Method:
     return method
 
 
-def _evaluator(name: str, model: Model, start: Weights | None) -> evaluation.Evaluator:
+def _with_options(method: Method, fields: Fields, world: World) -> Method:
+    """Adds the budget to any method, and the search and the least gain to one with a posterior."""
+    uncertain = Feature.UNCERTAINTY in getattr(method.inference, "provides", Feature.NONE)
+    if fields["optimise"] and uncertain:
+        if world.space is None:
+            raise ValueError("optimise needs a simulated world that has a space of designs")
+        per_person = not isinstance(method.selection, Rank | Alternation)
+        method = method.replace(search=Search(world.space, per_person))
+    min_gain = fields["min_gain"] if uncertain else 0
+    if min_gain or fields["budget"]:
+        method = method.replace(stopping=Stopping(min_gain or None, fields["budget"] or None))
+    return method
+
+
+def _evaluator(
+    name: str, model: Model, start: Weights | None, recipe: recipes.Recipe
+) -> evaluation.Evaluator:
     evaluators = {
+        "bayes": evaluation.BayesEvaluator(model, recipe.bayes),
         "mle": evaluation.LikelihoodEvaluator(model),
         "published": evaluation.published_evaluator(model, start),
     }
@@ -153,7 +196,6 @@ def _worlds(
         elif simulated:
             options = section(fields, "world") | {"name": name, "periods": periods}
             world, source = functools.partial(simulate_setting, **options), "simulated"
-            jax.eval_shape(world, jax.random.key(0))
         else:
             path = Path(fields["data"], f"{name}.npz")
             stream = files.load_stream(path, behaviour, periods=periods)
@@ -161,10 +203,9 @@ def _worlds(
         yield name, world, source
 
 
-def _start(path: Path | None, model: Model, world: Callable[[Key], World]) -> Weights:
+def _start(path: Path | None, model: Model, world: World) -> Weights:
     """The weights that every published fit starts from: the file's, or one fixed draw."""
-    key = jax.random.key(0)
-    drawn = model.init(key, world(key).contexts[0])
+    drawn = model.init(jax.random.key(0), world.contexts[0])
     if path is None:
         return drawn
     weights = files.load_weights(path)

@@ -32,7 +32,7 @@ def read_results(workdir: Path) -> pd.DataFrame:
     results = results[(results != "").any(axis=1)]
     if results.empty:
         raise ValueError(f"{path} holds no results")
-    for name in ("seed", "period", "nll", "seconds", *results.filter(regex="^(mse_|excess|satur)")):
+    for name in results.columns.drop(["setting", "method", *swept_columns(results)]):
         numbers = pd.to_numeric(results[name], errors="coerce")
         wrong = numbers.isna() & ((results[name] != "") | (name in _REQUIRED))
         if wrong.any():

@@ -77,7 +77,7 @@ def results(workdir: Path, method_order: Sequence[str]) -> pd.DataFrame:
 
     return pd.DataFrame(
         {"setting": label.setting, "method": label.method, **label.point, "seed": label.seed}
-        | {"period": period, **dict(zip(metrics, values, strict=True))}
+        | dict(zip(metrics, values, strict=True))
         for label, metrics in sorted(load_all(workdir), key=lambda run: place(run[0]))
-        for period, values in enumerate(zip(*metrics.values(), strict=True), 1)
+        for values in zip(*metrics.values(), strict=True)
     )

@@ -4,6 +4,11 @@ import pandas as pd
 
 from iidlp.sweep import results as statistics
 
+_WARNINGS = {
+    "saturated": "an EIG estimate saturated and needs more draws",
+    "unmixed": "a Markov chain failed its diagnostics",
+}
+
 
 def plus_minus(summary: pd.DataFrame, style: str = ".3f") -> pd.DataFrame:
     """Cells `a ± b` with a column per setting, from two columns indexed by label and setting."""
@@ -37,10 +42,11 @@ def summary(results: pd.DataFrame, baseline: str | None) -> str:
             f"Paired difference from {baseline}: mean ± standard error. Below zero is better.",
             markdown(plus_minus(differences, "+.4f")),
         ]
-    if "saturated" in labelled and labelled["saturated"].any():
-        shares = labelled.groupby("label", observed=True)["saturated"].mean()
-        listed = ", ".join(f"{label} {share:.0%}" for label, share in shares[shares > 0].items())
-        parts.append(f"Periods in which an EIG estimate saturated and needs more draws: {listed}.")
+    for column, warning in _WARNINGS.items():
+        if column in labelled and labelled[column].any():
+            shares = labelled.groupby("label", observed=True)[column].mean()
+            listed = ", ".join(f"{name} {share:.1%}" for name, share in shares[shares > 0].items())
+            parts.append(f"Periods in which {warning}: {listed}.")
     return "\n\n".join(parts) + "\n"
 
 

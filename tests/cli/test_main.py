@@ -18,6 +18,7 @@ SMALL = [
         "world.people=8",
         "world.test_size=50",
         "methods=random,MAXVAR",
+        "evaluator=mle",
     )
 ]
 PLUGINS = """
@@ -111,6 +112,21 @@ def test_a_sweep_adds_a_column_and_a_file_may_configure_it(run, tmp_path):
         assert history["context"].shape == (24, 2)
 
 
+def test_auto_with_a_search_a_budget_and_two_evaluators(run):
+    fields = "methods=auto", "seeds=1", "optimise=true", "world.risk=0.2", "budget=20"
+    fields += "contrastive=50", "first_scored=2", "bayes.max_attempts=1"
+    assert run(*(f"--config.{field}" for field in fields), "--sweep=evaluator=bayes,mle") == (0, [])
+    bayes, mle = (rows.reset_index() for _, rows in results().groupby("evaluator"))
+    assert bayes[["period", "answers"]].to_numpy().tolist() == [[2, 16], [3, 20]]
+    assert bayes["seconds"].equals(mle["seconds"])  # One history serves both.
+    assert (bayes["width_risk_aversion"] > 0).all()
+    assert mle["width_risk_aversion"].isna().all()
+    assert np.all((bayes["spce"] <= np.log(51) + 1e-5) & np.isfinite(bayes["snmc"]))
+    with np.load("out/histories/evaluator=mle/A.auto.0.npz") as history:
+        mean, variance = history["design"][:, 0].T
+    assert np.all(variance >= 0.2 * mean**2 - 1e-4)
+
+
 def test_plugins_and_a_failure_that_spares_the_other_runs(run, tmp_path):
     (source := tmp_path / "shop.py").write_text(textwrap.dedent(PLUGINS))
     names = "behaviour=shop:purchase", "network=shop:network", "settings=shop:market"
@@ -158,6 +174,7 @@ def test_a_stream_of_any_name_and_size_without_true_values(run, tmp_path):
         ("--config.data=. --config.settings=cut", "cut.npz is not an intact"),
         ("--config.data=. --config.settings=good --config.periods=4", "the stream has 3"),
         ("--config.data=. --config.settings=good --config=published", "initial_weights.npz"),
+        ("--config.data=. --config.settings=good --config.optimise=true", "simulated world"),
         ("--workdir=good.npz/out", "good.npz"),
         ("stray", "unexpected argument 'stray'"),
     ],

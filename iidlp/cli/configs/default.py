@@ -9,14 +9,19 @@ from iidlp.sweep.fields import recipe_fields, world_fields
 def get_config() -> ConfigDict:
     """Every field, at its default."""
     config = ConfigDict()
-    config.methods = ("ID", "ID-LP", "I-ID-LP", "MaxVar", "Random")
+    config.methods = ("auto", "I-ID-LP", "MaxVar", "Random")
     config.settings = ("A",)
-    config.seeds = 10
+    config.seeds = 5
     config.first_seed = 0
     config.periods = 15
     config.questions = 1
     config.data = ""
-    config.evaluator = "mle"
+    config.evaluator = "bayes"
+    config.first_scored = 1
+    config.contrastive = 0
+    config.optimise = False
+    config.min_gain = 0.0
+    config.budget = 0
     config.baseline = ""
     config.behaviour = "mean_variance"
     config.constrained = True

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from iidlp.cli.configs import default
-from iidlp.design.recipes import methods, published_recipe
+from iidlp.design.recipes import paper_methods, published_recipe
 from iidlp.simulation.settings import SETTINGS
 from iidlp.sweep.fields import recipe_fields
 
@@ -11,7 +11,7 @@ from iidlp.sweep.fields import recipe_fields
 def get_config() -> ConfigDict:
     """The default configuration with the authors' values."""
     config = default.get_config()
-    config.methods = tuple(methods())
+    config.methods = tuple(paper_methods(published_recipe()))
     config.settings = tuple(SETTINGS)
     config.seeds = 20
     config.evaluator = "published"

@@ -1,0 +1,128 @@
+"""Chains of NumPyro's Hamiltonian Monte Carlo that carry their tuning from one fit to the next."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from iidlp.base import blocks, trees
+from iidlp.base.types import Array, Key, Tree
+
+_ACCEPTANCE = 0.75
+_ADAPTATION_RATE = 0.3
+_CURVATURE_MEMORY = 0.95
+_POOR_MODE = 25.0  # nats of misfit, where healthy chains differ by a few
+_NARROW_MODE = 0.3  # of the typical step size
+
+
+class Chains(NamedTuple):
+    """Where the chains stand, and how they are tuned."""
+
+    position: Array  # [chains, W]
+    step_size: Array  # [chains]
+    curvature: Array  # [chains, W], the mean squared gradient, which estimates the mean curvature
+    misfit: Array  # [chains], minus the log-likelihood at `position`
+
+
+class Trace(NamedTuple):
+    """What a stretch of sampling saw."""
+
+    positions: Array  # [chains, draws, W]
+    acceptance: Array  # [chains]
+    divergence: Array  # [chains], the share of trajectories that diverged
+
+
+def start_chains(position: Array) -> Chains:
+    """Untuned chains at `position` [chains, W]."""
+    ones = jnp.ones(len(position))
+    return Chains(position, 0.2 * ones, jnp.ones_like(position), 0 * ones)
+
+
+def sample(
+    key: Key,
+    potential: Callable[[Array], Array],
+    chains: Chains,
+    *,
+    warmup: Array,
+    thinning: Array,
+    draws: int,
+    leapfrog_steps: int,
+) -> tuple[Chains, Trace]:
+    """Tunes each chain for `warmup` iterations, then keeps every `thinning`-th of its states.
+
+    With a `thinning` of zero it only tunes.
+    The prior must be standard normal, which puts a floor of one under the curvature.
+    """
+    from numpyro.infer.hmc import hmc  # It takes a second to import, and most methods do without.
+
+    def run(chain: tuple[Key, Chains]) -> tuple[Chains, Trace]:
+        key, (position, step_size, curvature, _) = chain
+        kernel_key, jitter_key = jax.random.split(key)
+        init_kernel, kernel = hmc(potential, algo="HMC")
+        state = init_kernel(
+            position,
+            num_warmup=0,
+            adapt_step_size=False,
+            adapt_mass_matrix=False,
+            num_steps=leapfrog_steps,
+            trajectory_length=None,
+            rng_key=kernel_key,
+        )
+
+        def iterate(number: Array, carry: Tree) -> Tree:
+            state, step_size, curvature, trace = carry
+            mass = jnp.maximum(curvature, 1)
+            # A fixed trajectory length can bring some direction back to where it started.
+            jitter = jax.random.uniform(
+                jax.random.fold_in(jitter_key, number), minval=0.6, maxval=1.2
+            )
+            tuning = state.adapt_state._replace(
+                step_size=step_size * jitter,
+                inverse_mass_matrix=1 / mass,
+                mass_matrix_sqrt=jnp.sqrt(mass),
+            )
+            state = kernel(state._replace(adapt_state=tuning))
+            warming = number < warmup
+            nudge = jnp.exp(_ADAPTATION_RATE * (state.accept_prob - _ACCEPTANCE))
+            nudge = jnp.where(state.diverging, 0.5, nudge)
+            recent = _CURVATURE_MEMORY * curvature + (1 - _CURVATURE_MEMORY) * state.z_grad**2
+            share = jnp.where(warming, 0, 1 / (draws * thinning))
+            trace = Trace(
+                trace.positions.at[jnp.maximum(number - warmup, 0) // jnp.maximum(thinning, 1)].set(
+                    state.z
+                ),
+                trace.acceptance + share * state.accept_prob,
+                trace.divergence + share * state.diverging,
+            )
+            step_size = jnp.where(warming, step_size * nudge, step_size)
+            return state, step_size, jnp.where(warming, recent, curvature), trace
+
+        nothing = Trace(jnp.zeros((draws, len(position))), jnp.zeros(()), jnp.zeros(()))
+        state, step_size, curvature, trace = jax.lax.fori_loop(
+            0, warmup + draws * thinning, iterate, (state, step_size, curvature, nothing)
+        )
+        misfit = state.potential_energy - state.z @ state.z / 2
+        return Chains(state.z, step_size, curvature, misfit), trace
+
+    return blocks.map_loops(run, (jax.random.split(key, len(chains.position)), chains))
+
+
+def cull(chains: Chains) -> Chains:
+    """Restarts from the median chain any that is trapped: in a poor mode, or in a narrow one.
+
+    Copying the best chain instead would spread modes that overfit.
+    """
+    misfit = jnp.where(jnp.isnan(chains.misfit), jnp.inf, chains.misfit)
+    typical = jnp.argsort(misfit)[len(misfit) // 2 - (len(misfit) == 2)]
+    poor = misfit > misfit[typical] + _POOR_MODE
+    narrow = chains.step_size < _NARROW_MODE * chains.step_size[typical]
+    return trees.take(chains, jnp.where(poor | narrow, typical, jnp.arange(len(misfit))))
+
+
+def split_r_hat(values: Array) -> Array:
+    """Gelman and Rubin's statistic of `values` [chains, draws, ...], with each chain cut in two."""
+    half = values.shape[1] // 2
+    halves = jnp.concatenate([values[:, :half], values[:, -half:]])
+    within, between = halves.var(1, ddof=1).mean(0), halves.mean(1).var(0, ddof=1)
+    return jnp.sqrt((half - 1) / half + between / within)
