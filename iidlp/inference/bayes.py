@@ -188,7 +188,7 @@ def _surfaces(hierarchy: Hierarchy, scaling: Scaling, latents: Array) -> Surface
 
 def potential_of(
     hierarchy: Hierarchy, scaling: Scaling, history: History
-) -> Callable[[Array, Array], Array]:
+) -> Callable[[Rate, Array], Array]:
     """Minus the log-posterior, of the likelihood's power and the latents, at a cost per answer."""
     _, unravel = ravel_pytree(hierarchy.zeros(scaling))
     order, count = history.answered()

@@ -21,6 +21,9 @@ class Network(Protocol):
     def apply(self, weights: Weights, contexts: Array, /) -> Any:
         """Returns an [N] array by parameter name, or one array with a column per parameter."""
 
+    def __hash__(self) -> int:
+        """Equal networks share compiled programs."""
+
 
 class MLP(nn.Module):
     """The paper's network: ReLU layers, then one linear head per hidden parameter.

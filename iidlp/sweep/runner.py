@@ -46,7 +46,8 @@ def run_all(runs: Sequence[Run], workdir: Path, *, jobs: int = 1) -> list[str]:
 
     A failed run does not stop the others. Its traceback goes to `errors.log`.
     """
-    pending, failures = collections.defaultdict(list), collections.defaultdict(list)
+    pending = collections.defaultdict(list)
+    failures: dict[str, list[str]] = collections.defaultdict(list)
     for run in runs:
         if not store.path_of(workdir, run.label).exists():
             pending[run.collection].append(run)

@@ -11,7 +11,7 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.methods = ("auto", "I-ID-LP", "MaxVar", "Random")
     config.settings = ("A",)
-    config.seeds = 5
+    config.seeds = 4
     config.first_seed = 0
     config.periods = 15
     config.questions = 1
