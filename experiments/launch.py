@@ -17,7 +17,7 @@ SETTINGS = "A,B,C,D,E"
 
 def workdir(name: str) -> Path:
     """The work folder of the experiment `name`."""
-    return Path(_WORKDIR.value or Path("runs", name))
+    return Path(_WORKDIR.value or Path("runs", name)).expanduser()
 
 
 def data_folder(argv: list[str]) -> str:

@@ -3,6 +3,7 @@
 from iidlp.base.status import Status, StatusError, raise_for_status
 from iidlp.base.version import VERSION
 from iidlp.design.alternation import Alternation, Rounds
+from iidlp.design.choosing import Diagnostics
 from iidlp.design.complementary import Complementary
 from iidlp.design.criteria import (
     AttributeSum,
@@ -12,10 +13,11 @@ from iidlp.design.criteria import (
     PredictiveGain,
     random_scores,
 )
-from iidlp.design.loop import Diagnostics, Questions, State, init, observe, propose
+from iidlp.design.loop import State, init, observe, propose, refit
 from iidlp.design.method import Method
 from iidlp.design.optimisation import Space, optimise_design, portfolio_space
 from iidlp.design.period import Belief, Period
+from iidlp.design.questions import Questions
 from iidlp.design.recipes import Recipe, get_method, methods, published_recipe
 from iidlp.design.search import Search
 from iidlp.design.selection import Rank, best_per_person
@@ -137,6 +139,7 @@ __all__ = [
     "raise_for_status",
     "random_scores",
     "real",
+    "refit",
     "run_experiment",
     "score_policy",
     "shared_nested_eig",

@@ -25,7 +25,7 @@ class Status(enum.IntFlag):
 _REASONS = {
     Status.OVERFLOW: "the history is full: give it a larger capacity",
     Status.INVALID_ANSWER: "an answer is not one that its design allows (mask missing answers)",
-    Status.NON_FINITE_INPUT: "a context or design is not finite",
+    Status.NON_FINITE_INPUT: "a context or design, or its likelihood, is not finite",
     Status.NON_FINITE_FIT: "the fit is not finite: check the behaviour and the scale of the inputs",
     Status.NON_FINITE_SCORES: "a candidate's score is not finite, so no design was chosen",
     Status.INVALID_PICK: "the method picked a candidate that does not exist",

@@ -1,14 +1,19 @@
 """Helpers for pytrees whose leaves share an axis, and for settings stored in pytrees."""
 
 import dataclasses
+import functools
+import inspect
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from iidlp.base.types import Array, Key, Tree
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 def static(default: Any) -> Any:
@@ -58,6 +63,29 @@ def nbytes(tree: Tree) -> int:
 def as_float(array: Any) -> Array:
     """Converts to JAX's default floating-point type."""
     return jnp.asarray(array, dtype=float)
+
+
+def as_arrays(tree: Tree) -> Tree:
+    """Converts the leaves to JAX arrays. A list counts as an array and a tuple as a pytree."""
+    return jax.tree.map(jnp.asarray, tree, is_leaf=lambda node: isinstance(node, list))
+
+
+def converting(*names: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Applies `as_arrays` to the named arguments, before `jit` can take a list for a pytree."""
+
+    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def converted(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            bound = signature.bind(*args, **kwargs)
+            for name in bound.arguments.keys() & names:
+                bound.arguments[name] = as_arrays(bound.arguments[name])
+            return function(*bound.args, **bound.kwargs)
+
+        return converted
+
+    return decorate
 
 
 def as_pytree(function: Callable[..., Any] | None) -> Any:

@@ -53,13 +53,13 @@ def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Fields:
 def _load(name: str) -> Mapping[str, Any] | ConfigDict:
     if name in PACKAGED:
         return PACKAGED[name]()
-    path = Path(name)
+    path = Path(name).expanduser()
     if not path.is_file():
         raise ValueError(f"the configuration {name!r} is not {', '.join(PACKAGED)} or a file")
     try:
         if path.suffix == ".json":
             return dict(json.loads(path.read_bytes()))
-        return ConfigDict(runpy.run_path(name)["get_config"]())
+        return ConfigDict(runpy.run_path(str(path))["get_config"]())
     except Exception as error:
         raise ValueError(f"cannot load {name}: {type(error).__name__}: {error}") from error
 

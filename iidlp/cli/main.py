@@ -61,7 +61,7 @@ def run(arguments: Sequence[str]) -> int:
     fields, sweeps = configuration.resolve(options.config, overrides, options.sweep)
     identity = json.dumps([list(sweeps), {k: v for k, v in fields.items() if k not in GRID}])
     name = f"{Path(options.config).stem}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-    workdir = Path(options.workdir or Path("runs", name))
+    workdir = Path(options.workdir or Path("runs", name)).expanduser()
 
     sys.path.insert(0, "")  # so that module:name finds a file in the current folder
     failures = workflow.run_sweep(fields, sweeps, workdir, jobs=runtime.configure(options.jobs))

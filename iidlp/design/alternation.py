@@ -61,6 +61,11 @@ class Alternation(struct.PyTreeNode):
         if self.stop not in STOPS:
             raise ValueError(f"unknown stopping rule {self.stop!r}: choose from {STOPS}")
 
+    @property
+    def enumerates(self) -> bool:
+        """Whether g lists each person's answers."""
+        return not self.joint
+
     def __call__(self, key: Key, period: Period, scores: Array) -> tuple[Array, Rounds]:
         """The Q best candidates of the last round."""
         assess_key, train_key = jax.random.split(key)

@@ -1,6 +1,5 @@
 """A design for each person that complements what the rest of the cohort is asked."""
 
-import functools
 from typing import ClassVar
 
 import jax
@@ -9,7 +8,7 @@ from flax import struct
 
 from iidlp.base import trees
 from iidlp.base.trees import static
-from iidlp.base.types import Array, Key, Rate, Tree
+from iidlp.base.types import Array, Design, Key, Rate, Tree
 from iidlp.design.period import Period
 from iidlp.inference.fitting import Feature
 from iidlp.information import predictive_gain
@@ -23,7 +22,8 @@ class Complementary(struct.PyTreeNode):
     linear filter would. A candidate's score, which must be a gain, is then multiplied by the
     share of its own variation that is left. Unlike a joint EIG this does not saturate.
 
-    A person gets no candidate twice, and no near-duplicate while there is anything else.
+    Pending questions count as earlier picks. Within one proposal a person gets no candidate
+    twice, and no near-duplicate while there is anything else.
 
     Attributes:
         draws: The most posterior draws to use. The work grows with their square.
@@ -42,26 +42,31 @@ class Complementary(struct.PyTreeNode):
     def __call__(self, key: Key, period: Period, scores: Array) -> tuple[Array, None]:
         """Picks [N, Q]."""
         draw_key, answer_key = jax.random.split(key)
-        draws, people = period.draw(draw_key, self.draws), len(period.contexts)
+        people, pending = len(period.contexts), period.pending
+        everyone = jnp.concatenate([period.contexts] + ([pending.context] if pending else []))
+        draws = period.draw.replace(contexts=everyone)(draw_key, self.draws)
         count = trees.length(draws, "draws")
         scores = jnp.broadcast_to(scores.reshape(len(scores), -1), (len(scores), people))
+
+        def tables_of(person: Array, designs: Design) -> Array:  # [D, K, S]
+            own = trees.take(draws, (slice(None), person))
+            return jax.vmap(
+                lambda design: predictive_gain.answer_table(
+                    answer_key, period.behaviour, own, design
+                )
+            )(designs)
+
+        def expect(explained: Array, row: tuple[Array, Design]) -> tuple[Array, None]:
+            _, (news,) = _unexplained(tables_of(row[0], trees.take(row[1], None)), explained)
+            return explained + news.T @ news, None
 
         def pick(carry: Tree, person: Array) -> tuple[Tree, Array]:
             explained, objections = carry  # [S, S], and [N, D]: 1 near-duplicate, 2 asked
             candidates = period.candidates
             if isinstance(candidates, PerPerson):
                 candidates = trees.take(candidates.designs, (slice(None), person))
-            own = trees.take(draws, (slice(None), person))
-            table = functools.partial(
-                predictive_gain.answer_table, answer_key, period.behaviour, own
-            )
-            tables = jax.vmap(table)(candidates)  # [D, K, S]
-            _, whole = predictive_gain.contrasts(tables)
-            known = whole @ explained
-            surprise = jnp.eye(tables.shape[1]) * (1 + 1e-5) - known @ whole.mT
-            news = jax.scipy.linalg.solve_triangular(
-                jnp.linalg.cholesky(surprise), whole - known, lower=True
-            )
+            tables = tables_of(person, candidates)
+            whole, news = _unexplained(tables, explained)
             share = jnp.sum(news**2, (1, 2)) / jnp.maximum(jnp.sum(whole**2, (1, 2)), 1e-30)
             value = jnp.minimum(scores[:, person], scores[:, person] * share)
             mine = objections[person]
@@ -71,7 +76,20 @@ class Complementary(struct.PyTreeNode):
             carry = explained + news[best].T @ news[best], objections
             return carry, jnp.where(jnp.isfinite(value).all(), best, -1)
 
-        start = jnp.zeros((count, count)), jnp.zeros((people, len(scores)), jnp.int32)
+        explained = jnp.zeros((count, count))
         with jax.default_matmul_precision("highest"):
+            if pending:
+                rows = people + jnp.arange(len(pending)), pending.design
+                explained, _ = jax.lax.scan(expect, explained, rows)
+            start = explained, jnp.zeros((people, len(scores)), jnp.int32)
             _, picks = jax.lax.scan(pick, start, jnp.tile(jnp.arange(people), period.questions))
         return picks.reshape(period.questions, people).T, None
+
+
+def _unexplained(tables: Array, explained: Array) -> tuple[Array, Array]:
+    """The variation of some answers over draws, and what each would add to `explained`."""
+    _, whole = predictive_gain.contrasts(tables)
+    known = whole @ explained
+    surprise = jnp.eye(tables.shape[1]) * (1 + 1e-5) - known @ whole.mT
+    root = jnp.linalg.cholesky(surprise)
+    return whole, jax.scipy.linalg.solve_triangular(root, whole - known, lower=True)

@@ -46,6 +46,11 @@ class InformationGain(struct.PyTreeNode):
         """Draws that differ, and fresh ones for Eq. (5)."""
         return Feature.FRESH_DRAWS if self.estimator == "nested" else Feature.UNCERTAINTY
 
+    @property
+    def enumerates(self) -> bool:
+        """Whether the estimator lists each person's answers."""
+        return self.estimator in ("summed", "per_person")
+
     def __call__(self, key: Key, period: Period) -> Estimate:
         """The EIG of each candidate."""
         behaviour, candidates = period.behaviour, period.candidates
@@ -95,9 +100,9 @@ class PredictiveGain(struct.PyTreeNode):
         else:
             population, size = trees.as_float(self.contexts), jnp.asarray(len(self.contexts))
         contexts = population[(place / self.targets * size).astype(int)]
-        designs = estimate.in_turn(
-            period.given if self.designs is None else self.designs,
-            jax.random.permutation(pair_key, self.targets),
+        designs = period.given if self.designs is None else self.designs
+        designs = trees.take(
+            estimate.spread(designs, self.targets), jax.random.permutation(pair_key, self.targets)
         )
         everyone = period.draw.replace(contexts=jnp.concatenate([period.contexts, contexts]))
         draws = everyone(draw_key, self.draws)
@@ -127,6 +132,7 @@ class LeastConfidence(struct.PyTreeNode):
     """MinMaxPro: minus the log-probability of each person's likeliest answer."""
 
     needs: ClassVar[Feature] = Feature.ESTIMATE
+    enumerates: ClassVar[bool] = True
 
     def __call__(self, key: Key, period: Period) -> Array:
         """Scores [D, N]."""

@@ -35,6 +35,9 @@ class Space(struct.PyTreeNode):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "constraint", trees.as_pytree(self.constraint))
+        for name in ("lower", "upper"):
+            if isinstance(bound := getattr(self, name), list):
+                object.__setattr__(self, name, trees.as_float(bound))
 
     @property
     def size(self) -> int:

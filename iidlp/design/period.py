@@ -7,6 +7,7 @@ from flax import struct
 from iidlp.base import trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Design, Draws, Key, Tree
+from iidlp.design.questions import Questions
 from iidlp.inference.fitting import Fit
 from iidlp.inference.posteriors import Posterior
 from iidlp.inference.predictive import draw_hidden
@@ -38,6 +39,8 @@ class Period(struct.PyTreeNode):
     contexts: Array  # [N, F]
     candidates: Design | PerPerson  # [D, ...] or [D, N, ...]
     questions: int = static(1)  # Q
+    people: Array | None = None  # [N], the cohort's numbers in the history
+    pending: Questions | None = None  # asked, and not yet answered
     replaced: Design | PerPerson | None = None  # the caller's candidates, if a search replaced them
 
     @property
@@ -66,7 +69,8 @@ class Period(struct.PyTreeNode):
 class Criterion(Protocol):
     """Scores candidates. A plain function will do.
 
-    An optional attribute `needs`, a `Feature`, says what it needs of the posterior.
+    An optional attribute `needs`, a `Feature`, says what it needs of the posterior, and an
+    optional `enumerates` that it needs answers that can be listed.
     """
 
     def __call__(self, key: Key, period: Period, /) -> Any:

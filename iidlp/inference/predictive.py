@@ -11,7 +11,6 @@ from iidlp.base import blocks, trees
 from iidlp.base.types import Array, Design, Draws, Hidden, Key, Tree, Weights
 from iidlp.inference.posteriors import Point, Posterior, Samples
 from iidlp.models import answers
-from iidlp.models.history import as_arrays
 from iidlp.models.model import Model
 
 
@@ -49,6 +48,7 @@ def over_draws(
         return reduce(lambda i: function(posterior.draw(key, i)), indices, item_bytes, memory)
 
 
+@trees.converting("contexts")
 @functools.partial(jax.jit, static_argnames=("count", "memory"))
 def draw_hidden(
     key: Key,
@@ -68,6 +68,7 @@ def draw_hidden(
     return over_draws(blocks.map_blocks, hidden, key, posterior, count, len(contexts), memory)
 
 
+@trees.converting("contexts", "designs")
 @functools.partial(jax.jit, static_argnames=("draws", "memory"))
 def predict(
     key: Key,
@@ -80,7 +81,6 @@ def predict(
     memory: int | None = None,
 ) -> Array:
     """The probability of each answer [R, K] to each row's design, averaged over the posterior."""
-    designs = as_arrays(designs)
     rows = trees.length((contexts, designs), "contexts and designs")
 
     def row(hidden: Hidden, design: Design) -> Array:
@@ -115,6 +115,7 @@ def summarise(draws: Array, level: float) -> Interval:
     return Interval(draws.mean(0), lower, upper)
 
 
+@trees.converting("contexts")
 @functools.partial(jax.jit, static_argnames=("level", "draws"))
 def credible_intervals(
     key: Key,

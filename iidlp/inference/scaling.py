@@ -35,7 +35,10 @@ class Scaling(struct.PyTreeNode):
         units = {}
         if behaviour.units is not None:
             given = behaviour.units(trees.take(history.design, history.spread(_UNIT_ROWS)))
-            units = {n: jnp.where((u > 0) & (u < jnp.inf), u, 1.0) for n, u in given.items()}
+            units = {
+                n: jnp.where((u > 0) & (u < jnp.inf), trees.as_float(u), 1.0)
+                for n, u in given.items()
+            }
         return cls(behaviour, centre, spread, units)
 
     def standardise(self, contexts: Array) -> Array:

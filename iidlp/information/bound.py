@@ -4,6 +4,7 @@ import functools
 
 import jax
 
+from iidlp.base import trees
 from iidlp.base.types import Array, Design, Draws, Key
 from iidlp.inference.posteriors import Density
 from iidlp.inference.predictive import draw_hidden
@@ -14,6 +15,7 @@ from iidlp.models.history import History
 from iidlp.models.model import Model
 
 
+@trees.converting("contexts", "design", "reference")
 @functools.partial(jax.jit, static_argnames=("draws", "joint", "memory"))
 def lower_bound(
     key: Key,

@@ -44,6 +44,7 @@ def person_gain(
     return sum(map(cross_entropy, chances, others), -entropy)
 
 
+@trees.converting("draws", "design", "reference")
 @_jit
 def summed_gain(
     behaviour: Behaviour,
@@ -67,6 +68,7 @@ def summed_gain(
     return blocks.sum_blocks(lambda one: person_gain(behaviour, *one), people, item_bytes, memory)
 
 
+@trees.converting("draws", "designs")
 @_jit
 def summed_eig(
     behaviour: Behaviour, draws: Draws, designs: Design | PerPerson, *, memory: int | None = None
@@ -99,6 +101,7 @@ def summed_eig(
     return _map_designs(total, behaviour, draws, designs, memory)
 
 
+@trees.converting("draws", "designs")
 @_jit
 def per_person_eig(
     behaviour: Behaviour, draws: Draws, designs: Design | PerPerson, *, memory: int | None = None

@@ -56,11 +56,12 @@ def for_each_person(design: Design | PerPerson, people: int) -> Design:
     return design.designs
 
 
-def in_turn(designs: Design | PerPerson, numbers: Array) -> Design:
-    """The designs with these numbers, counting round and round the candidates."""
-    count = trees.length(designs, "designs")
-    designs = jax.tree.map(jnp.asarray, designs)
+def spread(designs: Design | PerPerson, count: int) -> Design:
+    """`count` of the designs: each in turn, or evenly spaced ones if there are more than that."""
+    designs = trees.as_arrays(designs)
     if isinstance(designs, PerPerson):
-        people = trees.length(designs, "per-person designs", axis=1)
-        return trees.take(designs.designs, (numbers % count, numbers // count % people))
-    return trees.take(designs, numbers % count)
+        designs = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), designs.designs)
+    total, numbers = trees.length(designs, "designs"), jnp.arange(count)
+    return trees.take(
+        designs, (numbers * (total / count)).astype(int) if total > count else numbers % total
+    )

@@ -17,6 +17,7 @@ GAIN_FLOOR = 1e-10
 _MOST_OUTCOMES = 1024
 
 
+@trees.converting("draws", "design", "reference")
 @functools.partial(jax.jit, static_argnames=("answers", "memory"))
 def joint_gain(
     key: Key,

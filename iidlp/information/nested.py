@@ -16,6 +16,7 @@ from iidlp.information.estimate import Bounds, Estimate, PerPerson
 from iidlp.models.behaviour import Behaviour
 
 
+@trees.converting("designs")
 def nested_eig(
     key: Key,
     behaviour: Behaviour,
@@ -82,6 +83,7 @@ def _nested_eig(
     return contrastive_bounds(own, marginal, inner, score).upper
 
 
+@trees.converting("outer", "inner", "designs")
 @functools.partial(jax.jit, static_argnames="memory")
 def shared_nested_eig(
     key: Key,

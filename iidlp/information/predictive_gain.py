@@ -59,6 +59,7 @@ def contrasts(table: Array) -> tuple[Array, Array]:
     return marginal[..., 0], (table - marginal) * jax.lax.rsqrt(marginal * table.shape[-1])
 
 
+@trees.converting("draws", "designs", "target_draws", "target_designs")
 @functools.partial(jax.jit, static_argnames="memory")
 def epig(
     key: Key,

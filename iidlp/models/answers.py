@@ -35,7 +35,7 @@ def count_answers(distribution: distrax.Distribution) -> int | None:
 
 def probe(behaviour: Behaviour, design: Design) -> distrax.Distribution:
     """The behaviour's answer to `design` at some valid parameters, to read its kind and shape."""
-    return behaviour(behaviour.constrain(behaviour.origin()), design)
+    return behaviour(behaviour.constrain(behaviour.generic_outputs()), design)
 
 
 def require_enumerable(distribution: distrax.Distribution) -> int:
@@ -65,16 +65,18 @@ def has_paths(distribution: distrax.Distribution) -> bool:
 def log_probability(distribution: distrax.Distribution, answer: Answer) -> Array:
     """Log p(answer), which is -∞ for an answer that is not on offer."""
     if isinstance(distribution, distrax.Bernoulli):
-        odds = distribution.logits
+        odds = _logits(distribution)
         value = _log_sigmoid(jnp.where(answer == 1, odds, -odds))
         return jnp.where((answer == 0) | (answer == 1), value, -jnp.inf)
+    if _from_probabilities(distribution):
+        distribution = distrax.Categorical(logits=_logits(distribution))
     return distribution.log_prob(answer)
 
 
 def log_probabilities(distribution: distrax.Distribution) -> Array:
     """Log p of every answer [K], with `IMPOSSIBLE` for log 0."""
     require_enumerable(distribution)
-    values = distribution.logits
+    values = _logits(distribution)
     if isinstance(distribution, distrax.Bernoulli):
         values = _log_sigmoid(values * jnp.array([-1, 1], values.dtype))
     return jnp.maximum(values, IMPOSSIBLE)
@@ -91,10 +93,25 @@ def probabilities_and_entropy(distribution: distrax.Distribution) -> tuple[list[
     Two probabilities stay apart, because an axis of length two defeats a CPU's vector units.
     """
     if isinstance(distribution, distrax.Bernoulli):
-        no, yes, entropy = _binary(jnp.clip(distribution.logits, IMPOSSIBLE, -IMPOSSIBLE))
+        no, yes, entropy = _binary(jnp.clip(_logits(distribution), IMPOSSIBLE, -IMPOSSIBLE))
         return [no[None], yes[None]], entropy
     logs = log_probabilities(distribution)
     return [jnp.exp(logs)], -jnp.sum(jnp.exp(logs) * logs)
+
+
+def _from_probabilities(distribution: distrax.Distribution) -> bool:
+    # distrax has no public way to tell which argument it was given.
+    return bool(count_answers(distribution)) and getattr(distribution, "_logits", 0) is None
+
+
+def _logits(distribution: distrax.Distribution) -> Array:
+    """Logits, with finite gradients even if a given probability has rounded to 0 or 1."""
+    if not _from_probabilities(distribution):
+        return distribution.logits
+    chances = jnp.maximum(distribution.probs, 1e-18)
+    if isinstance(distribution, distrax.Bernoulli):
+        return jnp.log(chances) - jnp.log(jnp.maximum(1 - chances, jnp.finfo(chances.dtype).epsneg))
+    return jnp.log(chances)
 
 
 @jax.custom_jvp

@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import distrax
 import jax
-import jax.numpy as jnp
 
+from iidlp.base import trees
 from iidlp.base.types import Array, Design, Hidden
 
 Constraint: TypeAlias = Callable[[Array], Array]
@@ -64,9 +64,9 @@ class Behaviour:
         """Maps network outputs to hidden parameters."""
         return {name: constraint(raw[name]) for name, constraint in self.constraints}
 
-    def origin(self) -> Hidden:
-        """Network outputs of zero: a point at which to probe shapes and validity."""
-        return {name: jnp.zeros(()) for name in self.parameters}
+    def generic_outputs(self) -> Hidden:
+        """Network outputs at which to probe shapes and validity. Zero can be a special case."""
+        return {name: trees.as_float(0.137) for name in self.parameters}
 
     def unconstrained(self) -> "Behaviour":
         """The same likelihood with every constraint dropped, as in the authors' code."""

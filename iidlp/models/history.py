@@ -1,7 +1,10 @@
 """The history H: flat rows of who was asked what and what they answered."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from iidlp.base import trees
@@ -115,10 +118,10 @@ def make_history(
         raise ValueError(f"contexts must have shape [rows, features], not {contexts.shape}")
     count = len(contexts)
     columns = (
-        jnp.asarray(jnp.arange(count) if people is None else people, jnp.int32),
+        person_numbers(np.arange(count) if people is None else people),
         contexts,
-        as_arrays(designs),
-        as_arrays(answers),
+        trees.as_arrays(designs),
+        trees.as_arrays(answers),
         jnp.ones(count, bool) if mask is None else jnp.asarray(mask, bool),
     )
     trees.length(columns, "people, contexts, designs, answers and mask")
@@ -127,10 +130,12 @@ def make_history(
 
 def empty_history(model: Model, context: Array, design: Design, *, capacity: int = 1024) -> History:
     """A history with no rows, shaped after one example context [F] and one example design."""
-    design = as_arrays(design)
+    design = trees.as_arrays(design)
     answer = jax.eval_shape(
         lambda: answer_kinds.probe(model.behaviour, design).sample(seed=jax.random.key(0))
     )
+    if answer_kinds.count_answers(answer_kinds.probe(model.behaviour, design)):
+        answer = jax.ShapeDtypeStruct((), jnp.int32)
     columns = jax.tree.map(
         lambda leaf: jnp.zeros((capacity, *leaf.shape), leaf.dtype),
         (trees.as_float(context), design, answer),
@@ -146,7 +151,7 @@ def check_history(behaviour: Behaviour, history: History) -> Array:
         def likelihood(raw: Hidden) -> Array:
             return answer_kinds.log_probability(behaviour(behaviour.constrain(raw), design), answer)
 
-        value, slopes = jax.value_and_grad(likelihood)(behaviour.origin())
+        value, slopes = jax.value_and_grad(likelihood)(behaviour.generic_outputs())
         finite = trees.all_finite((context, slopes)) & ~jnp.isnan(value)
         allowed = trees.all_finite(answer)
         if count := answer_kinds.count_answers(answer_kinds.probe(behaviour, design)):
@@ -159,9 +164,16 @@ def check_history(behaviour: Behaviour, history: History) -> Array:
     )
 
 
-def as_arrays(tree: Tree) -> Tree:
-    """Converts the leaves to JAX arrays. A list counts as an array and a tuple as a pytree."""
-    return jax.tree.map(jnp.asarray, tree, is_leaf=lambda node: isinstance(node, list))
+def person_numbers(people: Any) -> Array:
+    """People's numbers as 32-bit integers, which they must fit: wrapping would merge people."""
+    if isinstance(people, jax.core.Tracer):
+        return jnp.asarray(people, jnp.int32)
+    numbers = np.asarray(people)
+    if numbers.dtype.kind not in "iu" or np.any(numbers.astype(np.int32) != numbers):
+        raise ValueError(
+            "people must be integers below 2**31: number them, with pandas.factorize say"
+        )
+    return jnp.asarray(numbers, jnp.int32)
 
 
 def _row_shapes(columns: Tree) -> Tree:

@@ -1,6 +1,7 @@
 """A whole experiment: the design loop run against a world, and scored after every period."""
 
 import functools
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,11 @@ from iidlp.base import trees
 from iidlp.base.status import raise_for_status
 from iidlp.base.types import Array, Key
 from iidlp.design import loop
-from iidlp.design.loop import Diagnostics, State
+from iidlp.design.choosing import Diagnostics
+from iidlp.design.loop import State
 from iidlp.design.method import Method
+from iidlp.inference.fitting import SamplingWarning
+from iidlp.information.estimate import spread
 from iidlp.models.history import History, empty_history
 from iidlp.models.model import Model
 from iidlp.simulation.evaluation import Evaluator, Metrics
@@ -60,7 +64,21 @@ def run_experiment(
     """
     experiment = _run_experiment(key, model, method, world, trees.as_pytree(evaluator), questions)
     raise_for_status(experiment.status)
+    if not isinstance(experiment.status, jax.core.Tracer):
+        periods = jnp.flatnonzero(unmixed(experiment.diagnostics, experiment.metrics)) + 1
+        if len(periods):
+            message = f"a Markov chain failed its diagnostics in periods {periods.tolist()}"
+            warnings.warn(message, SamplingWarning, stacklevel=2)
     return experiment
+
+
+def unmixed(diagnostics: Diagnostics, metrics: Metrics | None) -> Array:
+    """For each period, whether the method's chains or the evaluator's failed their diagnostics."""
+    failed = jnp.zeros(len(diagnostics.scores), bool)
+    for source in (diagnostics.fit and diagnostics.fit.sampling, metrics):
+        if source and source.reliable is not None:
+            failed |= ~source.reliable
+    return failed
 
 
 @functools.partial(jax.jit, static_argnames="questions")
@@ -69,7 +87,10 @@ def start(key: Key, model: Model, method: Method, world: World, questions: int =
     if method.search is not None and isinstance(world.respondents, Recorded):
         raise ValueError("a stream answers only its own candidates, so designs cannot be optimised")
     periods, people, _ = world.contexts.shape
-    context, design = trees.take((world.contexts, world.candidates), (0, 0))
+    context, design = (
+        world.contexts[0, 0],
+        trees.take(spread(trees.take(world.candidates, 0), 1), 0),
+    )
     history = empty_history(model, context, design, capacity=periods * people * questions)
     return loop.init(jax.random.fold_in(key, _INIT), model, method, history)
 

@@ -56,7 +56,7 @@ def score_policy(
     if min(rollouts, contrastive) < 1:
         raise ValueError(f"rollouts and contrastive must be positive: {rollouts}, {contrastive}")
     truths = trees.as_pytree(prior) if callable(prior) else jax.tree_util.Partial(_of, model, prior)
-    inputs = trees.as_float(contexts), jax.tree.map(jnp.asarray, candidates)
+    inputs = trees.as_float(contexts), trees.as_arrays(candidates)
     bounds, status = _score(key, model, method, truths, inputs, rollouts, contrastive, questions)
     raise_for_status(status)
     return bounds

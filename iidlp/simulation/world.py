@@ -9,8 +9,8 @@ from flax import struct
 
 from iidlp.base import trees
 from iidlp.base.types import Answer, Array, Design, Hidden, Key, Tree
-from iidlp.design.loop import Questions
 from iidlp.design.optimisation import Space
+from iidlp.design.questions import Questions
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.model import row_log_probability
 
@@ -66,11 +66,14 @@ class World(struct.PyTreeNode):
     """T periods of arrivals and candidates, with the people who answer them."""
 
     contexts: Array  # [T, N, F]
-    candidates: Design  # [T, D, ...]
+    candidates: Design  # [T, D, ...], or a `PerPerson` of [T, D, N, ...]
     respondents: Recorded | Simulated
     test: HeldOut | None = None
     space: Space | None = None  # the designs that a search may propose here
     prior: TruthPrior | None = None  # what this world's truth was drawn from
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "prior", trees.as_pytree(self.prior))
 
     @property
     def periods(self) -> int:

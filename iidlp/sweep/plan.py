@@ -107,9 +107,14 @@ def _runs(fields: Fields, label: Label) -> Iterator[Run]:
     fitted = (
         model if fields["constrained"] else Model(model.behaviour.unconstrained(), model.network)
     )
+    # Width and depth are those of the paper's network, which the Bayesian learner does not use.
+    bayesian = Model(model.behaviour) if fields["network"] == "mlp" else model
+    origin = f" in {fields['data']}" if "data" in label.point else ""
     seeds = range(fields["first_seed"], fields["first_seed"] + fields["seeds"])
     published = "published" in (fields["start"], fields["evaluator"])
-    weights = Path(fields["data"], WEIGHTS_FILE) if fields["data"] and published else None
+    weights = (
+        Path(fields["data"], WEIGHTS_FILE).expanduser() if fields["data"] and published else None
+    )
 
     for setting, world, source in _worlds(fields, model.behaviour):
         example = world(jax.random.key(0))
@@ -119,15 +124,20 @@ def _runs(fields: Fields, label: Label) -> Iterator[Run]:
         recipe = build_recipe(fields)
         if fields["start"] == "published":
             recipe = dataclasses.replace(recipe, mle=recipe.mle.replace(start=start))
-        evaluator = _evaluator(fields["evaluator"], model, start, recipe)
+        evaluator = _evaluator(
+            fields["evaluator"],
+            bayesian if fields["evaluator"] == "bayes" else model,
+            start,
+            recipe,
+        )
         for name in method_names(fields["methods"]):
             method = _with_options(_method(name, recipe), fields, example)
-            own = model if isinstance(method.inference, Bayes) else fitted
+            own = bayesian if isinstance(method.inference, Bayes) else fitted
             used = (name, setting, fields["behaviour"], fields["network"], fields["evaluator"])
             inputs = {one: plugins.source_digest(one) for one in used if plugins.is_plugin(one)}
-            inputs |= {"the library": VERSION, f"setting {setting}": source}
+            inputs |= {"the library": VERSION, f"setting {setting}{origin}": source}
             if weights:
-                inputs[WEIGHTS_FILE] = plugins.file_digest(weights)
+                inputs[WEIGHTS_FILE + origin] = plugins.file_digest(weights)
             for seed in seeds:
                 named = dataclasses.replace(
                     label, setting=setting, method=name, seed=seed, inputs=inputs
@@ -197,7 +207,7 @@ def _worlds(
             options = section(fields, "world") | {"name": name, "periods": periods}
             world, source = functools.partial(simulate_setting, **options), "simulated"
         else:
-            path = Path(fields["data"], f"{name}.npz")
+            path = Path(fields["data"], f"{name}.npz").expanduser()
             stream = files.load_stream(path, behaviour, periods=periods)
             world, source = functools.partial(_constant, stream), plugins.file_digest(path)
         yield name, world, source

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from iidlp.base import trees
 from iidlp.base.status import raise_for_status
 from iidlp.base.types import Key, Tree
-from iidlp.design.loop import Diagnostics
+from iidlp.design.choosing import Diagnostics
 from iidlp.models.history import History
 from iidlp.simulation import experiment, policy
 from iidlp.simulation.evaluation import Metrics
@@ -124,11 +124,6 @@ def _metric_columns(metrics: Metrics) -> dict[str, Any]:
 
 def _warning_columns(diagnostics: Diagnostics, metrics: Metrics) -> dict[str, Any]:
     """1 for each period in which an EIG saturated, or a chain failed its diagnostics."""
-    periods = len(metrics.nll)
-    saturated, unmixed = np.zeros((2, periods), int)
-    if diagnostics.estimate:
-        saturated |= np.reshape(diagnostics.estimate.saturated, (periods, -1)).any(1)
-    for source in (diagnostics.fit and diagnostics.fit.sampling, metrics):
-        if source and source.reliable is not None:
-            unmixed |= ~np.asarray(source.reliable)
-    return {"saturated": saturated, "unmixed": unmixed}
+    unmixed = np.asarray(experiment.unmixed(diagnostics, metrics), int)
+    saturated = diagnostics.estimate.saturated if diagnostics.estimate else 0 * unmixed
+    return {"saturated": np.reshape(saturated, (len(unmixed), -1)).any(1) * 1, "unmixed": unmixed}

@@ -53,6 +53,14 @@ def test_a_cohort_spreads_over_what_is_unknown():
     assert joint_gain(np.asarray(chosen)) > 0.99 * best > 1.3 * joint_gain([0] * 6)
 
 
+def test_pending_questions_count_as_picks():
+    one = period([[2.5, 0.0], [0.0, 2.0]], people=1)
+    pending = iidlp.Questions(
+        jnp.zeros(1), one.contexts, jnp.zeros(1), one.candidates[:1], jnp.ones(1)
+    )
+    assert picks(iidlp.Complementary(), one.replace(pending=pending)).tolist() == [[1]]
+
+
 def test_a_person_gets_near_duplicates_last():
     candidates = [[3.0, 0.0], [2.95, 0.0], [0.0, 0.2]]
     assert picks(iidlp.Complementary(), period(candidates, 1, 3)).tolist() == [[0, 2, 1]]
@@ -66,6 +74,11 @@ def test_epig_follows_the_designs_that_matter():
     scores = iidlp.PredictiveGain(designs=jnp.array([[0.0, 2.0]]), targets=8)(KEY, both)
     assert np.all(scores[1] > 20 * scores[0])
     assert np.all(iidlp.PredictiveGain(targets=8)(KEY, both).argmax(0) == 0)
+
+
+def test_epig_s_targets_span_a_long_list_of_candidates():
+    scores = iidlp.PredictiveGain(targets=8)(KEY, period([[1.0, 0.0]] * 8 + [[0.0, 1.0]] * 24, 1))
+    assert scores[-1] > 2 * scores[0]
 
 
 def test_the_search_reaches_scipy_s_constrained_optimum():

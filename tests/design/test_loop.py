@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import iidlp
-from tests.helpers import KEY, SMALL_MODEL, random_designs, small_recipe
+from tests.helpers import KEY, SMALL_MODEL, Linear, measurement, random_designs, small_recipe
 
 CONTEXTS, CANDIDATES = np.random.default_rng(0).normal(size=(4, 3)), random_designs(0, 5)
 ANSWERS = np.array([0, 1, 1, 0])
@@ -21,7 +21,7 @@ def start(method="MaxVar", capacity=16):
 def test_a_growing_history_compiles_once(key):
     chex.clear_trace_counter()
 
-    @chex.assert_max_traces(2)  # `init` checks the method once, without compiling.
+    @chex.assert_max_traces(1)
     def criterion(key, period):
         return iidlp.InformationGain(draws=16)(key, period)
 
@@ -128,3 +128,38 @@ def test_a_rule_that_picks_no_real_candidate_is_caught():
     method = iidlp.Method(None, iidlp.random_scores, lambda key, period, _: (jnp.array([5]), None))
     with pytest.raises(iidlp.StatusError, match="does not exist"):
         iidlp.propose(KEY, start(method), CONTEXTS, CANDIDATES)
+
+
+def test_cohorts_of_other_sizes_do_not_compile_the_fit_again():
+    traces = []
+
+    class Counted(iidlp.MaximumLikelihood):
+        def update(self, key, model, fit, history):
+            traces.append(history.capacity)
+            return iidlp.Fit(iidlp.Point(history.mask.sum() * jnp.ones((3, 2)))), iidlp.FitInfo.of(
+                0.0, 0
+            )
+
+    model, method = iidlp.Model(network=Linear(2)), iidlp.Method(Counted(), iidlp.random_scores)
+    state = iidlp.init(KEY, model, method, start().history)
+    for size in (2, 3):
+        state, questions, _ = iidlp.propose(
+            KEY, state, CONTEXTS[:size].tolist(), CANDIDATES.tolist()
+        )
+        for question in questions:
+            state = iidlp.observe(state, question, [1])
+    assert (
+        state.fit.posterior.weights[0, 0],
+        iidlp.refit(KEY, state).fit.posterior.weights[0, 0],
+    ) == (2, 5)
+    assert traces == [16]
+    assert questions[[2, 0]].person.tolist() == [4, 2]
+
+
+def test_answers_and_people_are_never_rounded():
+    pilot = iidlp.make_history(CONTEXTS[:1], [1.0], [3])
+    state = iidlp.init(KEY, iidlp.Model(measurement), iidlp.get_method("Random"), pilot)
+    state, questions, _ = iidlp.propose(KEY, state, CONTEXTS[:1], [1.0])
+    assert iidlp.observe(state, questions, [2.75]).history.answer.tolist() == [3, 2.75]
+    with pytest.raises(ValueError, match="people must be integers below"):
+        iidlp.propose(KEY, state, CONTEXTS[:1], [1.0], people=[2**32 + 1])

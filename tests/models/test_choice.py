@@ -80,3 +80,16 @@ def test_a_behaviour_must_return_one_answer_s_distribution():
         iidlp.behaviour(x=iidlp.real)(lambda design, x: x)({"x": 0.0}, 0.0)
     with pytest.raises(ValueError, match="batch shape"):
         iidlp.behaviour(x=iidlp.real)(lambda d, x: distrax.Normal(d, 1))({"x": 0.0}, jnp.ones(3))
+
+
+@pytest.mark.parametrize("odds", [-200.0, -3.0, 18.0, 200.0])
+def test_probabilities_that_round_to_0_or_1_keep_finite_gradients(odds):
+    def likelier(odds):
+        yes = jax.nn.sigmoid(odds)
+        forms = distrax.Bernoulli(probs=yes), distrax.Categorical(probs=jnp.stack([1 - yes, yes]))
+        return sum(answers.log_probability(form, 1 * (odds > 0)) for form in forms) / 2
+
+    assert likelier(odds) == pytest.approx(-np.logaddexp(0, -abs(odds)), abs=1e-6)
+    assert jax.grad(likelier)(odds) == pytest.approx(
+        np.sign(odds) / (1 + np.exp(abs(odds))), abs=1e-6
+    )

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -19,6 +20,18 @@ def test_the_sequential_bounds_of_a_linear_gaussian_policy():
         assert not bound.saturated.any()
     lower, upper = iidlp.score_policy(*arguments, rollouts=500, contrastive=2, questions=2)
     assert np.all((lower.value < expected) & (expected < upper.value) & lower.saturated)
+
+
+def test_a_plain_prior_and_candidates_by_person():
+    """One person of the two is offered nothing but zeros."""
+
+    def prior(key, contexts):
+        return {"level": jax.random.normal(key) * contexts[:, 0]}
+
+    candidates = iidlp.PerPerson(CANDIDATES[..., None] * [1, 0])
+    method = iidlp.Method(None, lambda key, period: period.candidates.designs)
+    lower, _ = iidlp.score_policy(KEY, MODEL, method, prior, CONTEXTS, candidates, rollouts=800)
+    assert np.all(abs(lower.value - np.log1p([1, 2, 3]) / 2) < 3.5 * lower.standard_error)
 
 
 def test_stored_samples_are_no_prior():
