@@ -14,7 +14,7 @@ def main(argv: list[str]) -> None:
     """Crosses given or optimised designs with menus of one or three portfolios."""
     folder = launch.workdir("richer_designs")
     axes = "--sweep=world.options=2,4", "--sweep=optimise=false,true"
-    fields = {"methods": "auto", "settings": "A,C", "first_scored": 15, "world.test_options": 2}
+    fields = {"methods": "auto", "settings": "A", "first_scored": 15, "world.test_options": 2}
     table = launch.sweep(folder, *axes, **fields)
     excess = launch.final(table, "excess_nll", "world.options", "optimise")
     plain = excess["2", "False"]
@@ -24,7 +24,9 @@ def main(argv: list[str]) -> None:
         "Change with three portfolios": excess["4", "False"] - plain,
         "Change with both": excess["4", "True"] - plain,
     }
-    launch.publish(folder, "richer.md", tables.markdown(launch.mean_and_error(pd.DataFrame(rows))))
+    launch.publish(
+        folder, "richer.md", tables.markdown(launch.mean_and_error(pd.DataFrame(rows))[["A"]])
+    )
 
 
 if __name__ == "__main__":
