@@ -67,7 +67,7 @@ def main(argv: list[str]) -> None:
         for (side, name), loop in loops.items()
     )
     table = runs.groupby(["side", "method"], sort=False)[["seconds", "nll"]].agg(["mean", "sem"])
-    print(table.round(3).to_string(), end="\n\n")
+    print(table.dropna(axis=1).round(3).to_string(), end="\n\n")
     seconds = table["seconds", "mean"]
     for name, rival in {"ID-LP": "ID-LP", "I-ID-LP": "I-ID-LP", "auto": "I-ID-LP"}.items():
         ratio = seconds["baseline", rival] / seconds["iidlp", name]

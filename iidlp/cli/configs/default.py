@@ -9,9 +9,9 @@ from iidlp.sweep.fields import recipe_fields, world_fields
 def get_config() -> ConfigDict:
     """Every field, at its default."""
     config = ConfigDict()
-    config.methods = ("auto", "I-ID-LP", "MaxVar", "Random")
+    config.methods = ("auto", "I-ID-LP", "Random")
     config.settings = ("A",)
-    config.seeds = 4
+    config.seeds = 3
     config.first_seed = 0
     config.periods = 15
     config.questions = 1
