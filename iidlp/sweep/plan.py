@@ -169,9 +169,9 @@ def _method(name: str, recipe: recipes.Recipe) -> Method:
 def _with_options(method: Method, fields: Fields, world: World) -> Method:
     """Adds the budget to any method, and the search and the least gain to one with a posterior."""
     uncertain = Feature.UNCERTAINTY in getattr(method.inference, "provides", Feature.NONE)
-    if fields["optimise"] and uncertain:
-        if world.space is None:
-            raise ValueError("optimise needs a simulated world that has a space of designs")
+    if fields["optimise"] and world.space is None:
+        raise ValueError("optimise needs a simulated world that has a space of designs")
+    if fields["optimise"] and uncertain and world.space is not None:
         per_person = not isinstance(method.selection, Rank | Alternation)
         method = method.replace(search=Search(world.space, per_person))
     min_gain = fields["min_gain"] if uncertain else 0
