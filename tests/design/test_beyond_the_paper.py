@@ -172,6 +172,7 @@ def test_auto_asks_each_person_their_own_questions_and_learns():
     pairs = run.candidates.reshape(-1, 2)
     assert np.all(pairs[:, 0] != pairs[:, 1])
     assert len(set(run.candidates[-1, ::2].tolist())) > 1
-    assert run.metrics.excess_nll[-1] < min(0.04, run.metrics.excess_nll[0])
+    assert run.metrics.excess_nll[-1] < run.metrics.excess_nll[0]
+    assert run.metrics.mse["risk_aversion"][-1] < world.test.hidden["risk_aversion"].var() / 2
     assert run.metrics.coverage["risk_aversion"][-1] > 0.6
     assert np.all(np.diff(run.diagnostics.scores.max((1, 2))[jnp.array([0, -1])]) < 0)
