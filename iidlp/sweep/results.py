@@ -8,6 +8,10 @@ from iidlp.sweep import files
 
 FILE = "results.csv"
 _REQUIRED = ("setting", "method", "seed", "period", "nll", "seconds")
+_NUMBERS = (
+    "^(seed|period|nll|excess_nll|seconds|answers|spce|snmc|saturated|unmixed)$"
+    "|^(mse|coverage|width)_"
+)
 
 
 def write_results(results: pd.DataFrame, workdir: Path) -> None:
@@ -25,14 +29,16 @@ def read_results(workdir: Path) -> pd.DataFrame:
         raise ValueError(f"cannot read {path}: {error.strerror}") from error
     except ValueError as error:
         raise ValueError(f"{path} is not a CSV file in UTF-8: {error}") from error
-    results = results.rename(columns=lambda name: name.strip().lower())
+    results = results.rename(columns=lambda name: "_".join(name.lower().split()))
     results = results.apply(lambda column: column.str.strip())
     if missing := [name for name in _REQUIRED if name not in results]:
         raise ValueError(f"{path} has no column {missing[0]!r} in a comma-separated first line")
     results = results[(results != "").any(axis=1)]
     if results.empty:
         raise ValueError(f"{path} holds no results")
-    for name in results.columns.drop(["setting", "method", *swept_columns(results)]):
+    if (nameless := (results[["setting", "method"]] == "").any(axis=1)).any():
+        raise ValueError(f"{path}, row {int(nameless.idxmax()) + 1}: no setting or no method")
+    for name in results.filter(regex=_NUMBERS).columns:
         numbers = pd.to_numeric(results[name], errors="coerce")
         wrong = numbers.isna() & ((results[name] != "") | (name in _REQUIRED))
         if wrong.any():

@@ -55,6 +55,7 @@ def test_results_survive_a_spreadsheet(table, tmp_path):
             "row 2: seconds is 'slow'",
         ),
         (lambda t: pd.concat([t, t[:1]]), "row 49: an earlier row is repeated"),
+        (lambda t: t.replace({"Ours": ""}), "row 1: no setting or no method"),
         (lambda t: t[:0], "no results"),
     ],
 )
