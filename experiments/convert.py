@@ -16,7 +16,7 @@ import numpy as np
 from absl import app, flags
 
 import iidlp
-from iidlp.sweep import files
+from iidlp.host import files
 from iidlp.sweep.plan import WEIGHTS_FILE
 
 _LAYERS = {

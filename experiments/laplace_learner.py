@@ -6,10 +6,11 @@ from jax.flatten_util import ravel_pytree
 
 import iidlp
 from iidlp.base.types import Array, Key
-from iidlp.inference.bayes import potential_of
 from iidlp.inference.hierarchy import IndexNetwork
 from iidlp.inference.laplace import minimise
+from iidlp.inference.potential import independent_rows
 from iidlp.inference.scaling import Scaling
+from iidlp.inference.surfaces import Coordinates
 from iidlp.models.history import History
 from iidlp.simulation.world import HeldOut
 
@@ -34,10 +35,8 @@ def evaluator(key: Key, history: History, test: HeldOut) -> iidlp.Metrics:
     drawn = unravel(jax.random.normal(start_key, flat.shape))
     fixed = zeros | {name: drawn[name] for name in ("directions", "mixing", "offsets")}
     free, fixed = ravel_pytree(free)[0] > 0, ravel_pytree(fixed)[0]
-    potential = potential_of(network, scaling, history)
-    mode = minimise(
-        lambda latents: potential(1.0, jnp.where(free, latents, fixed)), flat, 100, 1e-3
-    )[0]
+    potential, _ = independent_rows(Coordinates(iidlp.Model(), scaling), history)(1.0, None)
+    mode, *_ = minimise(lambda latents: potential(jnp.where(free, latents, fixed)), flat, 100, 1e-3)
 
     def outputs(latents: Array, contexts: Array) -> dict[str, Array]:
         weights = network.expand(unravel(jnp.where(free, latents, fixed)), scaling)

@@ -20,10 +20,10 @@ def workdir(name: str) -> Path:
     return Path(_WORKDIR.value or Path("runs", name)).expanduser()
 
 
-def data_folder(argv: list[str]) -> str:
+def data_path(argv: list[str]) -> str:
     """The one positional argument."""
     if len(argv) != 2:
-        raise app.UsageError("name the folder of streams, and nothing else")
+        raise app.UsageError("name the data, and nothing else")
     return argv[1]
 
 

@@ -14,7 +14,7 @@ def main(argv: list[str]) -> None:
     """Sets its final error beside that of the paper's best method."""
     folder = launch.workdir("published_streams")
     fields = {"methods": "auto,Random", "settings": launch.SETTINGS, "first_scored": 15}
-    table = launch.sweep(folder, data=launch.data_folder(argv), **fields)
+    table = launch.sweep(folder, data=launch.data_path(argv), **fields)
     nll, excess = launch.final(table, "nll"), launch.final(table, "excess_nll")
     paper = pd.read_csv(table1.PAPER, comment="#").groupby("setting")["mean"].min()
     paper_excess = (excess["auto"] - nll["auto"]).add(paper, level="setting")

@@ -35,7 +35,7 @@ def compare(table: pd.DataFrame) -> str:
 def main(argv: list[str]) -> None:
     """Runs the published configuration on the authors' streams."""
     folder = launch.workdir("table1")
-    table = launch.sweep(folder, "--config=published", data=launch.data_folder(argv))
+    table = launch.sweep(folder, "--config=published", data=launch.data_path(argv))
     launch.publish(folder, "comparison.md", compare(table))
 
 

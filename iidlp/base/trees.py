@@ -55,6 +55,11 @@ def all_finite(tree: Tree) -> Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
+def is_known(tree: Tree) -> bool:
+    """Whether the leaves have values, as they do not under `jit` or `vmap`."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def nbytes(tree: Tree) -> int:
     """The bytes that the leaves take. They may be abstract."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

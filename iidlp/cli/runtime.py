@@ -2,21 +2,31 @@
 
 import contextlib
 import os
+import sys
 
 import jax
 import platformdirs
 
+from iidlp.host import machine
 
-def configure(jobs: int) -> int:
-    """Prepares JAX for a sweep, and returns how many runs to make at once. 0 is one per core."""
-    if jobs < 0:
-        raise ValueError(f"--jobs must not be negative, but is {jobs}")
+
+def configure() -> None:
+    """Prepares JAX for a command."""
     _cache_compilations()
     # Otherwise every thread's work joins one queue.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if jobs or jax.default_backend() != "cpu":
-        return jobs or 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def jobs(wanted: int) -> int:
+    """How many runs to make at once. 0 is one per core."""
+    if wanted < 0:
+        raise ValueError(f"--jobs must not be negative, but is {wanted}")
+    return wanted or (machine.cores() if jax.default_backend() == "cpu" else 1)
+
+
+def complain(message: str) -> None:
+    """Prints one line on standard error."""
+    print("iidlp:", " ".join(message.split()), file=sys.stderr)
 
 
 def _cache_compilations() -> None:

@@ -25,6 +25,7 @@ class Diagnostics(struct.PyTreeNode):
     selection: Any  # `Rounds` for I-ID-LP
     fit: FitInfo | None = None
     gain: Array | None = None  # [], nats per answer, if the stopping rule measures it
+    stop: Array | None = None  # [], whether the stopping rule ends the study here
 
 
 @jax.jit
@@ -52,9 +53,12 @@ def choose(
     wanted, gain = jnp.ones(len(seat), bool), None
     if method.stopping is not None:
         wanted, gain = method.stopping(stop_key, period, seat, designs, asked)
+    stop = ~wanted.all()
+    if period.allowed is not None:
+        wanted &= period.allowed[picks, seat]
     people = seat if period.people is None else period.people[seat]
     questions = Questions(people, period.contexts[seat], picks, designs, wanted)
-    return questions, diagnostics.replace(gain=gain), status
+    return questions, diagnostics.replace(gain=gain, stop=stop), status
 
 
 def _pick(key: Key, method: Method, period: Period) -> tuple[Array, Diagnostics, Array]:

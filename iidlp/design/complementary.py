@@ -10,9 +10,10 @@ from iidlp.base import trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Design, Key, Rate, Tree
 from iidlp.design.period import Period
+from iidlp.design.selection import best_per_person
 from iidlp.inference.fitting import Feature
 from iidlp.information import predictive_gain
-from iidlp.information.estimate import PerPerson
+from iidlp.information.estimate import for_person
 
 
 class Complementary(struct.PyTreeNode):
@@ -43,10 +44,13 @@ class Complementary(struct.PyTreeNode):
         """Picks [N, Q]."""
         draw_key, answer_key = jax.random.split(key)
         people, pending = len(period.contexts), period.pending
-        everyone = jnp.concatenate([period.contexts] + ([pending.context] if pending else []))
-        draws = period.draw.replace(contexts=everyone)(draw_key, self.draws)
+        belief = period.draw.joined_by(pending.context, pending.person) if pending else period.draw
+        draws = belief(draw_key, self.draws)
         count = trees.length(draws, "draws")
         scores = jnp.broadcast_to(scores.reshape(len(scores), -1), (len(scores), people))
+
+        if people == period.questions == 1 and not pending:  # There is nothing to complement.
+            return best_per_person(key, period, scores)
 
         def tables_of(person: Array, designs: Design) -> Array:  # [D, K, S]
             own = trees.take(draws, (slice(None), person))
@@ -61,11 +65,8 @@ class Complementary(struct.PyTreeNode):
             return explained + news.T @ news, None
 
         def pick(carry: Tree, person: Array) -> tuple[Tree, Array]:
-            explained, objections = carry  # [S, S], and [N, D]: 1 near-duplicate, 2 asked
-            candidates = period.candidates
-            if isinstance(candidates, PerPerson):
-                candidates = trees.take(candidates.designs, (slice(None), person))
-            tables = tables_of(person, candidates)
+            explained, objections = carry  # [S, S], and [N, D]: 1 near-duplicate, 2 barred
+            tables = tables_of(person, for_person(period.candidates, person))
             whole, news = _unexplained(tables, explained)
             share = jnp.sum(news**2, (1, 2)) / jnp.maximum(jnp.sum(whole**2, (1, 2)), 1e-30)
             value = jnp.minimum(scores[:, person], scores[:, person] * share)
@@ -81,7 +82,8 @@ class Complementary(struct.PyTreeNode):
             if pending:
                 rows = people + jnp.arange(len(pending)), pending.design
                 explained, _ = jax.lax.scan(expect, explained, rows)
-            start = explained, jnp.zeros((people, len(scores)), jnp.int32)
+            barred = jnp.zeros(scores.shape, bool) if period.allowed is None else ~period.allowed
+            start = explained, 2 * barred.T.astype(jnp.int32)
             _, picks = jax.lax.scan(pick, start, jnp.tile(jnp.arange(people), period.questions))
         return picks.reshape(period.questions, people).T, None
 

@@ -1,5 +1,6 @@
 """The scores that methods give to candidates."""
 
+import functools
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -15,7 +16,7 @@ from iidlp.design.period import Period
 from iidlp.inference.fitting import Feature
 from iidlp.information import enumerated, estimate, nested
 from iidlp.information.estimate import Estimate, PerPerson
-from iidlp.information.predictive_gain import epig
+from iidlp.information.predictive_gain import epig, own_gain
 from iidlp.models import answers, choice
 
 ESTIMATORS = ("summed", "per_person", "shared", "nested")
@@ -104,12 +105,47 @@ class PredictiveGain(struct.PyTreeNode):
         designs = trees.take(
             estimate.spread(designs, self.targets), jax.random.permutation(pair_key, self.targets)
         )
-        everyone = period.draw.replace(contexts=jnp.concatenate([period.contexts, contexts]))
-        draws = everyone(draw_key, self.draws)
+        draws = period.draw.joined_by(contexts)(draw_key, self.draws)
         own, targets = (
             trees.take(draws, (slice(None), part)) for part in (slice(people), slice(people, None))
         )
         return epig(answer_key, period.behaviour, own, period.candidates, targets, designs)
+
+
+class PersonalGain(struct.PyTreeNode):
+    """What each person's answer would reveal about their own answers to the other candidates.
+
+    It is for models with individual deviations, where the aim is to know each person.
+
+    Attributes:
+        targets: The most candidates to average over.
+        draws: The most posterior draws to use.
+    """
+
+    targets: int = static(32)
+    draws: int = static(512)
+
+    needs: ClassVar[Feature] = Feature.UNCERTAINTY
+
+    def __post_init__(self) -> None:
+        trees.require_counts(self, "targets", "draws")
+
+    def __call__(self, key: Key, period: Period) -> Array:
+        """Scores [D, N]."""
+        draw_key, answer_key, target_key = jax.random.split(key, 3)
+        draws, people = period.draw(draw_key, self.draws), len(period.contexts)
+        count = trees.length(period.given, "candidates")
+        chosen = jax.random.permutation(target_key, count)[: self.targets]
+
+        def one(seat: Array) -> Array:
+            own = trees.take(draws, (slice(None), seat[None]))
+            again = jax.tree.map(lambda leaf: leaf.repeat(len(chosen), 1), own)
+            targets = trees.take(estimate.for_person(period.given, seat), chosen)
+            candidates = estimate.for_person(period.candidates, seat)
+            return epig(answer_key, period.behaviour, own, candidates, again, targets)[:, 0]
+
+        item_bytes = 16 * period.candidate_count * self.draws
+        return blocks.map_blocks(one, jnp.arange(people), item_bytes, None).T
 
 
 class PredictiveEntropy(struct.PyTreeNode):
@@ -157,6 +193,18 @@ class AttributeSum(struct.PyTreeNode):
                 f"candidates have shape {jax.tree.map(jnp.shape, candidates)}"
             )
         return jnp.sum(options * jnp.array(self.weights), (-2, -1))
+
+
+def own_information(key: Key, period: Period) -> Array:
+    """Each person's own EIG [D, N] from at most 512 draws, for any kind of answer."""
+    draw_key, answer_key = jax.random.split(key)
+    draws, people = jax.tree.map(jnp.transpose, period.draw(draw_key, 512)), len(period.contexts)
+
+    def score(design: Design) -> Array:
+        gain = functools.partial(own_gain, answer_key, period.behaviour)
+        return jax.vmap(gain)(draws, estimate.for_each_person(design, people))
+
+    return blocks.map_blocks(score, period.candidates, 8 * trees.nbytes(draws), None)
 
 
 def random_scores(key: Key, period: Period) -> Array:

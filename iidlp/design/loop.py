@@ -35,12 +35,15 @@ class State(struct.PyTreeNode):
     status: Array  # [], every fault so far
 
 
-def init(key: Key, model: Model, method: Method, history: History) -> State:
+def init(
+    key: Key, model: Model, method: Method, history: History, *, fit: Fit | None = None
+) -> State:
     """Starts a study from `history`, which is an `empty_history` or holds earlier answers.
 
+    `fit` is an earlier fit to go on from, such as one for `propose(..., refit=False)` to use.
     Raises `ValueError` if the method must enumerate answers and the behaviour's cannot be.
     """
-    state = _init(key, model, method, history)
+    state = _init(key, model, method, history, fit)
     raise_for_status(state.status)
     return state
 
@@ -54,6 +57,8 @@ def propose(
     people: Array | None = None,
     questions: int = 1,
     pending: Questions | None = None,
+    allowed: Array | None = None,
+    refit: bool = True,
 ) -> tuple[State, Questions, Diagnostics]:
     """Refits the model to the history, scores the candidates and picks the next questions.
 
@@ -66,6 +71,10 @@ def propose(
         people: An integer naming each person [N]. By default they are all new.
         questions: Q, how many different candidates to show each person.
         pending: Earlier questions whose answers are still to come. `auto` asks around them.
+        allowed: [D, N], false where a person must not get a candidate, such as one that they have
+            seen. A row is not `wanted` if its person has nothing else.
+        refit: Whether to fit first. Otherwise `state.fit` stands, and people's individual
+            deviations alone follow their answers.
     """
     contexts, candidates = trees.as_float(contexts), trees.as_arrays(candidates)
     people = (
@@ -75,14 +84,23 @@ def propose(
     )
     people = person_numbers(people)
     _check_shapes(state.history, contexts, candidates, people)
+    if allowed is not None:
+        allowed, needed = (
+            jnp.asarray(allowed, bool),
+            (trees.length(candidates, "candidates"), len(people)),
+        )
+        if allowed.shape != needed or state.method.search is not None:
+            raise ValueError(f"allowed must have shape {needed}, and a method without a search")
     fit_key, key = jax.random.split(key)
-    # The fit is compiled apart, so that a cohort of a new size does not compile it again.
-    preview = _with_preview(state.history, contexts, candidates)
-    fit, info, status = _update(fit_key, state.model, state.method.inference, state.fit, preview)
+    fit, info, status = state.fit, None, jnp.int32(0)
+    if refit:
+        # The fit is compiled apart, so that a cohort of a new size does not compile it again.
+        preview = _with_preview(state.history, contexts, candidates)
+        fit, info, status = _update(fit_key, state.model, state.method.inference, fit, preview)
     period = Period(
         state.model, state.method.inference, fit, state.history, contexts, candidates, questions
     )
-    period = period.replace(people=people, pending=pending if pending else None)
+    period = period.replace(people=people, pending=pending if pending else None, allowed=allowed)
     asked, diagnostics, status = choose(key, state.method, period, state.asked, status)
     raise_for_status(status)
     warn_for_sampling(info)
@@ -91,7 +109,7 @@ def propose(
         fit=fit,
         next_person=jnp.maximum(state.next_person, people.max() + 1),
         asked=state.asked + wanted.sum(dtype=jnp.int32),
-        stopped=~wanted.all(),
+        stopped=state.stopped | diagnostics.stop,
         status=state.status | status,
     )
     return state, asked.replace(wanted=wanted), diagnostics.replace(fit=info)
@@ -127,7 +145,7 @@ def observe(
         questions.context, questions.design, answers, mask=mask, people=questions.person
     )
     history = state.history
-    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((history, new))):
+    if trees.is_known((history, new)):
         with jax.ensure_compile_time_eval():
             needed = int(history.size) + new.capacity
         if needed > history.capacity:
@@ -138,12 +156,13 @@ def observe(
 
 
 @jax.jit
-def _init(key: Key, model: Model, method: Method, history: History) -> State:
+def _init(key: Key, model: Model, method: Method, history: History, fit: Fit | None) -> State:
     if any(getattr(part, "enumerates", False) for part in (method.criterion, method.selection)):
         answer_kinds.require_enumerable(
             answer_kinds.probe(model.behaviour, trees.take(history.design, 0))
         )
-    fit = Fit(None) if method.inference is None else method.inference.init(key, model, history)
+    if fit is None:
+        fit = Fit(None) if method.inference is None else method.inference.init(key, model, history)
     filled = jnp.arange(history.capacity) < history.size
     next_person = jnp.max(history.person, where=filled, initial=-1) + 1
     status = check_history(model.behaviour, history)

@@ -2,6 +2,7 @@
 
 from typing import Any, Protocol
 
+import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base import trees
@@ -9,6 +10,7 @@ from iidlp.base.trees import static
 from iidlp.base.types import Array, Design, Draws, Key, Tree
 from iidlp.design.questions import Questions
 from iidlp.inference.fitting import Fit
+from iidlp.inference.people import draw_people
 from iidlp.inference.posteriors import Posterior
 from iidlp.inference.predictive import draw_hidden
 from iidlp.information.estimate import PerPerson
@@ -18,15 +20,33 @@ from iidlp.models.model import Model
 
 
 class Belief(struct.PyTreeNode):
-    """A sampler of the hidden parameters of the people with `contexts`, under a posterior."""
+    """A sampler of the hidden parameters of the people with `contexts`, under a posterior.
+
+    Given their numbers and a history, it conditions their deviations on their own answers.
+    """
 
     model: Model
     posterior: Posterior
     contexts: Array  # [N, F]
+    people: Array | None = None  # [N]
+    history: History | None = None
 
     def __call__(self, key: Key, count: int) -> Draws:
         """Draws [count, N], or fewer if the posterior holds fewer."""
-        return draw_hidden(key, self.model, self.posterior, self.contexts, count)
+        cohort = key, self.model, self.posterior, self.contexts
+        if self.people is None or self.history is None:
+            return draw_hidden(*cohort, count)
+        return draw_people(*cohort, self.people, self.history, count)
+
+    def joined_by(self, contexts: Array, people: Array | None = None) -> "Belief":
+        """The belief about these people and more, who by default are strangers."""
+        belief = self.replace(contexts=jnp.concatenate([self.contexts, contexts]))
+        if self.people is None:
+            return belief
+        strangers = jnp.iinfo(jnp.int32).min + jnp.arange(len(contexts), dtype=jnp.int32)
+        return belief.replace(
+            people=jnp.append(self.people, strangers if people is None else people)
+        )
 
 
 class Period(struct.PyTreeNode):
@@ -42,6 +62,7 @@ class Period(struct.PyTreeNode):
     people: Array | None = None  # [N], the cohort's numbers in the history
     pending: Questions | None = None  # asked, and not yet answered
     replaced: Design | PerPerson | None = None  # the caller's candidates, if a search replaced them
+    allowed: Array | None = None  # [D, N], false where a person must not get a candidate
 
     @property
     def given(self) -> Design | PerPerson:
@@ -58,7 +79,7 @@ class Period(struct.PyTreeNode):
         """`period.draw(key, count)` gives draws [count, N] of the cohort's hidden parameters."""
         if self.fit.posterior is None:
             raise ValueError("this method has no inference step, so there is nothing to draw from")
-        return Belief(self.model, self.fit.posterior, self.contexts)
+        return Belief(self.model, self.fit.posterior, self.contexts, self.people, self.history)
 
     @property
     def candidate_count(self) -> int:

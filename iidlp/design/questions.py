@@ -17,7 +17,7 @@ class Questions(struct.PyTreeNode):
     context: Array  # [R, F]
     candidate: Array  # [R], an index into the candidates, or -1 after a fault
     design: Design  # [R, ...], NaN after a fault
-    wanted: Array  # [R], false for the rows that the stopping rule says not to ask
+    wanted: Array  # [R], false for rows not to ask: stopped, or with nothing allowed left
 
     def __len__(self) -> int:
         return len(self.person)

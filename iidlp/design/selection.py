@@ -24,12 +24,16 @@ class Rank(struct.PyTreeNode):
 
     def __call__(self, key: Key, period: Period, scores: Array) -> tuple[Array, None]:
         """Q neighbours in rank, the best first."""
-        descending = jnp.argsort(-cohort_scores(scores))
-        first = len(scores) - 1 - jnp.floor(self.quantile * len(scores)).astype(int)
-        first = jnp.clip(first, 0, len(scores) - period.questions)
+        usable = jnp.ones(len(scores), bool) if period.allowed is None else period.allowed.any(1)
+        descending = jnp.argsort(jnp.where(usable, -cohort_scores(scores), jnp.inf))
+        count = usable.sum()
+        first = count - 1 - jnp.floor(self.quantile * count).astype(int)
+        first = jnp.maximum(jnp.minimum(first, count - period.questions), 0)
         return jax.lax.dynamic_slice_in_dim(descending, first, period.questions), None
 
 
 def best_per_person(key: Key, period: Period, scores: Array) -> tuple[Array, None]:
     """Each person's own Q best candidates [N, Q], from scores [D, N]."""
+    if period.allowed is not None:
+        scores = jnp.where(period.allowed, scores.reshape(len(scores), -1), -jnp.inf)
     return jax.lax.top_k(scores.T, period.questions)[1], None

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from iidlp.base import trees
 from iidlp.base.status import Status, flag, raise_for_status
 from iidlp.base.types import Array, Key
 from iidlp.models.history import History, check_history
@@ -34,6 +35,7 @@ class Fit(struct.PyTreeNode):
     posterior: Any
     prior: Any = None
     sampler: Any = None  # where a Markov chain stands
+    latents: Array | None = None  # [S, W], the draws of `Bayes` or `Newton`, for a `Pilot`
 
 
 class FitInfo(struct.PyTreeNode):
@@ -43,6 +45,7 @@ class FitInfo(struct.PyTreeNode):
     iterations: Array  # [], epochs or steps
     status: Array  # []
     sampling: Any = None  # `Sampling`, from a Markov chain
+    converged: Array | None = None  # [], whether `Newton` reached the mode
 
     @classmethod
     def of(cls, loss: Array, iterations: Array) -> "FitInfo":
@@ -51,7 +54,7 @@ class FitInfo(struct.PyTreeNode):
 
 
 class SamplingWarning(RuntimeWarning):
-    """A Markov chain failed its diagnostics, so its intervals may be too narrow."""
+    """A fit failed its diagnostics, so its intervals may be wrong."""
 
 
 def warn_for_sampling(info: FitInfo | None) -> None:
@@ -65,10 +68,17 @@ def warn_for_sampling(info: FitInfo | None) -> None:
             SamplingWarning,
             stacklevel=3,
         )
+    converged = info and info.converged
+    if converged is not None and not isinstance(converged, jax.core.Tracer) and not converged:
+        message = "the search has not reached the mode: raise Newton.max_steps"
+        warnings.warn(message, SamplingWarning, stacklevel=3)
 
 
 class Inference(Protocol):
-    """A pytree of settings with an init/update pair."""
+    """A pytree of settings with an init/update pair.
+
+    An optional `sized_for(model, history)` gives the settings that suit one known history.
+    """
 
     provides: ClassVar[Feature]
 
@@ -85,6 +95,9 @@ def fit(key: Key, model: Model, inference: Inference, history: History) -> tuple
     Raises `StatusError` for an invalid row or a fit that is not finite. Under `jit` or `vmap`,
     read `FitInfo.status` instead.
     """
+    if hasattr(inference, "sized_for") and trees.is_known(history):
+        with jax.ensure_compile_time_eval():
+            inference = inference.sized_for(model, history)
     result, info = _fit(key, model, inference, history)
     raise_for_status(info.status)
     warn_for_sampling(info)

@@ -25,6 +25,14 @@ class Chains(NamedTuple):
     misfit: Array  # [chains], minus the log-likelihood at `position`
 
 
+class Target(NamedTuple):
+    """What one chain samples, in coordinates that may depend on where it starts."""
+
+    potential: Callable[[Array], Array]
+    finish: Callable[[Array, Array], tuple[Array, Array]]
+    """From a position and its potential to the position in plain coordinates, and its misfit."""
+
+
 class Trace(NamedTuple):
     """What a stretch of sampling saw."""
 
@@ -39,25 +47,38 @@ def start_chains(position: Array) -> Chains:
     return Chains(position, 0.2 * ones, jnp.ones_like(position), 0 * ones)
 
 
+def resize(chains: Chains, size: int) -> Chains:
+    """The chains with `size` coordinates. New ones start at the prior's mode."""
+
+    def fitted(vectors: Array, fill: float) -> Array:
+        return jax.lax.pad(vectors, fill, [(0, 0, 0), (0, size - vectors.shape[1], 0)])
+
+    return chains._replace(
+        position=fitted(chains.position, 0.0), curvature=fitted(chains.curvature, 1.0)
+    )
+
+
 def sample(
     key: Key,
-    potential: Callable[[Array], Array],
+    target: Callable[[Chains], Target],
     chains: Chains,
     *,
     warmup: Array,
     thinning: Array,
     draws: int,
     leapfrog_steps: int,
+    kept: int,
 ) -> tuple[Chains, Trace]:
     """Tunes each chain for `warmup` iterations, then keeps every `thinning`-th of its states.
 
-    With a `thinning` of zero it only tunes.
+    It keeps their first `kept` coordinates, and with a `thinning` of zero it only tunes.
     The prior must be standard normal, which puts a floor of one under the curvature.
     """
     from numpyro.infer.hmc import hmc  # It takes a second to import, and most methods do without.
 
     def run(chain: tuple[Key, Chains]) -> tuple[Chains, Trace]:
         key, (position, step_size, curvature, _) = chain
+        potential, finish = target(chain[1])
         kernel_key, jitter_key = jax.random.split(key)
         init_kernel, kernel = hmc(potential, algo="HMC")
         state = init_kernel(
@@ -90,7 +111,7 @@ def sample(
             share = jnp.where(warming, 0, 1 / (draws * thinning))
             trace = Trace(
                 trace.positions.at[jnp.maximum(number - warmup, 0) // jnp.maximum(thinning, 1)].set(
-                    state.z
+                    state.z[:kept]
                 ),
                 trace.acceptance + share * state.accept_prob,
                 trace.divergence + share * state.diverging,
@@ -98,24 +119,25 @@ def sample(
             step_size = jnp.where(warming, step_size * nudge, step_size)
             return state, step_size, jnp.where(warming, recent, curvature), trace
 
-        nothing = Trace(jnp.zeros((draws, len(position))), jnp.zeros(()), jnp.zeros(()))
+        nothing = Trace(jnp.zeros((draws, kept)), jnp.zeros(()), jnp.zeros(()))
         state, step_size, curvature, trace = jax.lax.fori_loop(
             0, warmup + draws * thinning, iterate, (state, step_size, curvature, nothing)
         )
-        misfit = state.potential_energy - state.z @ state.z / 2
-        return Chains(state.z, step_size, curvature, misfit), trace
+        position, misfit = finish(state.z, state.potential_energy)
+        return Chains(position, step_size, curvature, misfit), trace
 
     return blocks.map_loops(run, (jax.random.split(key, len(chains.position)), chains))
 
 
-def cull(chains: Chains) -> Chains:
+def cull(chains: Chains, deviations: int = 0) -> Chains:
     """Restarts from the median chain any that is trapped: in a poor mode, or in a narrow one.
 
-    Copying the best chain instead would spread modes that overfit.
+    Copying the best chain instead would spread modes that overfit. Each of the `deviations` among
+    the coordinates adds to the variance of a healthy chain's misfit.
     """
     misfit = jnp.where(jnp.isnan(chains.misfit), jnp.inf, chains.misfit)
     typical = jnp.argsort(misfit)[len(misfit) // 2 - (len(misfit) == 2)]
-    poor = misfit > misfit[typical] + _POOR_MODE
+    poor = misfit > misfit[typical] + _POOR_MODE + 4 * deviations**0.5
     narrow = chains.step_size < _NARROW_MODE * chains.step_size[typical]
     return trees.take(chains, jnp.where(poor | narrow, typical, jnp.arange(len(misfit))))
 

@@ -15,10 +15,11 @@ import numpy as np
 
 from iidlp.base.types import Array, Hidden, Tree, Weights
 from iidlp.inference.scaling import Scaling
-from iidlp.models.behaviour import positive, real
+from iidlp.models.behaviour import real
 from iidlp.models.model import by_name
 from iidlp.models.network import Network
 
+_NINETY = 1.6449  # standard deviations hold 90% of a normal distribution
 _ROUNDING = 0.05  # A unit is √(u² + this): |u| with a corner that leapfrog steps can follow.
 
 
@@ -99,7 +100,7 @@ class IndexNetwork:
 
         centre = 0.7 * centre
         low, middle, high = (_saturate(centre + steepness * x) for x in (-(3**0.5), 0, 3**0.5))
-        level, size = _level_and_size(level, size, scaling)
+        level, size = level_and_size(level, size, scaling)
         gains = size * 12**0.5 / (high - low)
         levels = level - gains * (low + 4 * middle + high) / 6  # by Gauss-Hermite quadrature
         centres = centre - jnp.sum(heads * mean, 1)
@@ -144,7 +145,7 @@ class Rescaled:
 
         initial = _initial_weights(self.network, len(scaling.centre))
         weights = jax.tree.map(tensor, initial, latents["weights"], latents["scales"])
-        return weights, _level_and_size(latents["outputs"][0], latents["outputs"][1], scaling)
+        return weights, level_and_size(latents["outputs"][0], latents["outputs"][1], scaling)
 
     def apply(self, weights: Weights, features: Array, scaling: Scaling) -> Hidden:
         """Unit-free outputs [N] by name, from standardised contexts [F, N]."""
@@ -155,14 +156,17 @@ class Rescaled:
         return {name: levels[k] + sizes[k] * outputs[name] for k, name in enumerate(outputs)}
 
 
-def _level_and_size(level: Array, size: Array, scaling: Scaling) -> tuple[Array, Array]:
+def level_and_size(level: Array, size: Array, scaling: Scaling) -> tuple[Array, Array]:
     """Each output's mean over people and its spread. An unknown unit widens their priors."""
     constraints = scaling.behaviour.constraints
     is_real = np.array([kind is real for _, kind in constraints])
-    unknown = np.array(
-        [kind in (real, positive) and n not in scaling.units for n, kind in constraints]
-    )
-    level = level * np.where(unknown, 2.0, 1.0)
+    unknown = np.array([scaling.lacks_unit(name) for name, _ in constraints])
+    wide = level * np.where(unknown, 2.0, 1.0)
+    levels = jnp.where(is_real, jnp.sinh(wide), 1.5 * wide)
+    for k, (name, _) in enumerate(constraints):
+        if name in scaling.priors:
+            low, high = scaling.priors[name]
+            levels = levels.at[k].set((low + high + (high - low) * level[k] / _NINETY) / 2)
     # A spread of logarithms has a light tail. A heavy one lets a few answers be fitted by making
     # some people deterministic, in a narrow mode that a chain cannot leave.
     size = jnp.where(
@@ -170,7 +174,7 @@ def _level_and_size(level: Array, size: Array, scaling: Scaling) -> tuple[Array,
         0.5 * jnp.exp(np.where(unknown, 1.8, 0.8) * size),
         np.where(unknown, 0.5, 0.28) * jax.nn.softplus(size),
     )
-    return jnp.where(is_real, jnp.sinh(level), 1.5 * level), size
+    return levels, size
 
 
 def _kink_moments(mean: Array, variance: Array) -> tuple[Array, Array]:

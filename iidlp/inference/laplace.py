@@ -44,6 +44,7 @@ class Laplace(struct.PyTreeNode):
 
     def init(self, key: Key, model: Model, history: History) -> Fit:
         """The posterior equal to the prior."""
+        model.require_no_deviations(self)
         prior = self.prior.init(key, model, history)
         full = Gaussian(prior.mean, jnp.diag(prior.flat().scale))
         return Fit(prior if self.diagonal else full, prior)

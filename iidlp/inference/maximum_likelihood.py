@@ -44,6 +44,7 @@ class MaximumLikelihood(Training):
 
     def init(self, key: Key, model: Model, history: History) -> Fit:
         """The starting weights."""
+        model.require_no_deviations(self)
         weights = model.init(key, history.context)
         if self.start is None:
             return Fit(Point(weights))

@@ -9,7 +9,8 @@ from flax import struct
 from jax.flatten_util import ravel_pytree
 
 from iidlp.base import trees
-from iidlp.base.types import Array, Key, Weights
+from iidlp.base.types import Array, Hidden, Key, Weights
+from iidlp.models.model import Stranger
 
 
 class Posterior(Protocol):
@@ -49,6 +50,25 @@ class Samples(struct.PyTreeNode):
     def draw(self, key: Key, index: Array) -> Weights:
         """Stored draw number `index`."""
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], self.weights)
+
+
+class Individuals(struct.PyTreeNode):
+    """A population, and the spread of people's normal deviations from it.
+
+    Its draws are those of strangers: each row gets a fresh deviation, so there can be more draws
+    than the population stores. `draw_people` conditions on people's own answers.
+    """
+
+    population: Posterior
+    spread: Hidden  # [S] beside stored draws, or []
+
+    def draw(self, key: Key, index: Array) -> Stranger:
+        """A draw of the population, and a key for the deviations."""
+        population_key, deviation_key = jax.random.split(key)
+        stored = index % self.population.count if isinstance(self.population, Samples) else index
+        spread = {n: jnp.asarray(s)[stored] if jnp.ndim(s) else s for n, s in self.spread.items()}
+        weights = self.population.draw(population_key, stored)
+        return Stranger(weights, spread, jax.random.fold_in(deviation_key, index))
 
 
 class MeanField(struct.PyTreeNode):

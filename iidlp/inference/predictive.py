@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from iidlp.base import blocks, trees
 from iidlp.base.types import Array, Design, Draws, Hidden, Key, Tree, Weights
-from iidlp.inference.posteriors import Point, Posterior, Samples
+from iidlp.inference.posteriors import Individuals, Point, Posterior, Samples
 from iidlp.models import answers
 from iidlp.models.model import Model
 
@@ -22,6 +22,8 @@ def draw_indices(posterior: Posterior, count: int) -> Array:
         return jnp.arange(1)
     if isinstance(posterior, Samples):
         return jnp.linspace(0, posterior.count - 1, min(count, posterior.count)).round().astype(int)
+    if isinstance(posterior, Individuals) and isinstance(posterior.population, Samples):
+        return jnp.arange(count) * max(posterior.population.count // count, 1)
     return jnp.arange(count)
 
 
@@ -101,14 +103,19 @@ class Interval(NamedTuple):
     upper: Array
 
 
+def require_level(level: float) -> None:
+    """Raises unless `level` can be that of an interval."""
+    if not 0 < level < 1:
+        raise ValueError(f"the level of an interval must be between 0 and 1, not {level}")
+
+
 def summarise(draws: Array, level: float) -> Interval:
     """The mean and the central interval of `draws` [S, ...].
 
     The k-th of S sorted draws has on average k / (S + 1) of the posterior below it. The usual
     sample quantile ignores that, and would give intervals that are too narrow.
     """
-    if not 0 < level < 1:
-        raise ValueError(f"the level of an interval must be between 0 and 1, not {level}")
+    require_level(level)
     count = len(draws)
     tail = max((1 - level) / 2 * (count + 1) - 1, 0) / max(count - 1, 1)
     lower, upper = jnp.quantile(draws, jnp.array([tail, 1 - tail]), axis=0)

@@ -1,11 +1,14 @@
 """What makes the Bayesian learner indifferent to the units of contexts and designs."""
 
+import dataclasses
+
+import jax
 import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base import trees
 from iidlp.base.types import Array, Hidden
-from iidlp.models.behaviour import Behaviour, positive, real
+from iidlp.models.behaviour import Behaviour, negative, positive, real
 from iidlp.models.history import History
 
 _FARTHEST = 6.0  # standard deviations: an outlier or a typing error counts as no more than this
@@ -19,6 +22,7 @@ class Scaling(struct.PyTreeNode):
     centre: Array  # [F]
     spread: Array  # [F], zero for a feature that has not varied
     units: Hidden  # [], for the parameters whose behaviour gives one
+    priors: Hidden  # [2], the outputs at the ends of the behaviour's prior intervals
 
     @classmethod
     def of(cls, behaviour: Behaviour, history: History) -> "Scaling":
@@ -32,14 +36,12 @@ class Scaling(struct.PyTreeNode):
         reach = jnp.maximum(abs(offsets).max(0), jnp.finfo(offsets.dtype).tiny)
         centre = contexts[0] + offsets.mean(0, where=live)
         spread = reach * (offsets / reach).std(0, where=live)
-        units = {}
-        if behaviour.units is not None:
-            given = behaviour.units(trees.take(history.design, history.spread(_UNIT_ROWS)))
-            units = {
-                n: jnp.where((u > 0) & (u < jnp.inf), trees.as_float(u), 1.0)
-                for n, u in given.items()
-            }
-        return cls(behaviour, centre, spread, units)
+        units = behaviour.units_of(trees.take(history.design, history.spread(_UNIT_ROWS)))
+        for name, (low, high) in behaviour.priors:
+            units.setdefault(name, trees.as_float((high - low) / 2))
+        scaling = cls(behaviour, centre, spread, units, {})
+        priors = {name: scaling.outputs_for(name, ends) for name, ends in behaviour.priors}
+        return scaling.replace(priors=priors)
 
     def standardise(self, contexts: Array) -> Array:
         """Contexts [N, F] in standard deviations. A constant feature's new value counts as one."""
@@ -55,8 +57,33 @@ class Scaling(struct.PyTreeNode):
         """Hidden parameters. A positive one is an exponential, so that its unit is a mere shift."""
         hidden = self.behaviour.constrain(outputs)
         for name, constraint in self.behaviour.constraints:
-            if constraint is positive:
-                hidden[name] = self.units.get(name, 1.0) * jnp.exp(jnp.minimum(outputs[name], 30))
+            unit = self.units.get(name, 1.0)
+            if constraint in (positive, negative):
+                size = unit * jnp.exp(jnp.minimum(outputs[name], 30))
+                hidden[name] = size if constraint is positive else -size
             elif constraint is real:
-                hidden[name] = self.units.get(name, 1.0) * outputs[name]
+                hidden[name] = unit * outputs[name]
         return hidden
+
+    def outputs_for(self, name: str, values: tuple[float, ...]) -> Array:
+        """The outputs at which a parameter takes `values`, by bisection of its constraint."""
+
+        def parameter(angle: Array) -> Array:
+            return self.constrain(dict.fromkeys(self.behaviour.parameters, jnp.sinh(angle)))[name]
+
+        def halve(number: Array, angle: Array) -> Array:
+            rising = parameter(jnp.ones(())) > parameter(-jnp.ones(()))
+            short = (parameter(angle) < jnp.array(values)) == rising
+            return angle + jnp.where(short, 8.0, -8.0) * 0.5**number
+
+        return jnp.sinh(jax.lax.fori_loop(0, 40, halve, jnp.zeros(len(values))))
+
+    def lacks_unit(self, name: str) -> bool:
+        """Whether nothing is known of a parameter's magnitude."""
+        unbounded = dict(self.behaviour.constraints)[name] in (real, positive, negative)
+        return unbounded and name not in self.units
+
+    def restricted(self, names: tuple[str, ...]) -> "Scaling":
+        """The scaling of some of the parameters."""
+        constraints = tuple((name, dict(self.behaviour.constraints)[name]) for name in names)
+        return self.replace(behaviour=dataclasses.replace(self.behaviour, constraints=constraints))

@@ -64,6 +64,7 @@ class Variational(Training):
 
     def init(self, key: Key, model: Model, history: History) -> Fit:
         """Q equal to the prior, which is the optimum while there are no answers."""
+        model.require_no_deviations(self)
         prior = self.prior.init(key, model, history)
         return Fit(prior, prior)
 

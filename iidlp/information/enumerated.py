@@ -44,6 +44,12 @@ def person_gain(
     return sum(map(cross_entropy, chances, others), -entropy)
 
 
+def person_eig(behaviour: Behaviour, draws: Hidden, design: Design) -> Estimate:
+    """The mean of `person_gain`."""
+    gains = person_gain(behaviour, draws, design)
+    return estimate.average(gains, _saturated(gains))
+
+
 @trees.converting("draws", "design", "reference")
 @_jit
 def summed_gain(
@@ -108,12 +114,10 @@ def per_person_eig(
 ) -> Estimate:
     """Each person's own EIG under each design [D, N]. The arguments are those of `summed_eig`."""
 
-    def one(person: Tree) -> Estimate:
-        gains = person_gain(behaviour, *person)
-        return estimate.average(gains, _saturated(gains))
-
     def each(people: Tree, item_bytes: int) -> Estimate:
-        return blocks.map_blocks(one, people, item_bytes, memory)
+        return blocks.map_blocks(
+            lambda one: person_eig(behaviour, *one[:2]), people, item_bytes, memory
+        )
 
     return _map_designs(each, behaviour, draws, designs, memory)
 

@@ -56,6 +56,13 @@ def for_each_person(design: Design | PerPerson, people: int) -> Design:
     return design.designs
 
 
+def for_person(candidates: Design | PerPerson, seat: Array) -> Design:
+    """The candidates [D, ...] of one of the cohort."""
+    if isinstance(candidates, PerPerson):
+        return trees.take(candidates.designs, (slice(None), seat))
+    return candidates
+
+
 def spread(designs: Design | PerPerson, count: int) -> Design:
     """`count` of the designs: each in turn, or evenly spaced ones if there are more than that."""
     designs = trees.as_arrays(designs)

@@ -1,8 +1,11 @@
 """What the library needs from the distribution of one answer.
 
 A yes-or-no answer is handled through its log-odds, so that one `exp` and one `log1p` give its
-probabilities, their logarithms and its entropy.
+probabilities, their logarithms and its entropy. A few options are kept as separate scalars, because
+under `vmap` a short last axis defeats a CPU's vector units.
 """
+
+import functools
 
 import distrax
 import jax
@@ -22,6 +25,18 @@ _WITHOUT_PATHS = (
     distrax.MixtureOfTwo,
     distrax.MixtureSameFamily,
 )
+
+
+class FewOptions(distrax.Categorical):
+    """A categorical distribution from one scalar logit per option, which it keeps apart."""
+
+    def __init__(self, logits: list[Array]) -> None:
+        super().__init__(logits=jnp.stack(logits))
+        top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, logits))
+        weights = [jnp.exp(logit - top) for logit in logits]
+        total = sum(weights[1:], weights[0])
+        self.chances = [weight * (1 / total) for weight in weights]
+        self.logs = [logit - top - jnp.log(total) for logit in logits]
 
 
 def count_answers(distribution: distrax.Distribution) -> int | None:
@@ -65,18 +80,23 @@ def has_paths(distribution: distrax.Distribution) -> bool:
 def log_probability(distribution: distrax.Distribution, answer: Answer) -> Array:
     """Log p(answer), which is -∞ for an answer that is not on offer."""
     if isinstance(distribution, distrax.Bernoulli):
-        odds = _logits(distribution)
+        odds = logits(distribution)
         value = _log_sigmoid(jnp.where(answer == 1, odds, -odds))
         return jnp.where((answer == 0) | (answer == 1), value, -jnp.inf)
+    if isinstance(distribution, FewOptions):
+        value = jnp.full_like(distribution.logs[0], -jnp.inf)
+        for option, log in enumerate(distribution.logs):
+            value = jnp.where(answer == option, log, value)
+        return value
     if _from_probabilities(distribution):
-        distribution = distrax.Categorical(logits=_logits(distribution))
+        distribution = distrax.Categorical(logits=logits(distribution))
     return distribution.log_prob(answer)
 
 
 def log_probabilities(distribution: distrax.Distribution) -> Array:
     """Log p of every answer [K], with `IMPOSSIBLE` for log 0."""
     require_enumerable(distribution)
-    values = _logits(distribution)
+    values = logits(distribution)
     if isinstance(distribution, distrax.Bernoulli):
         values = _log_sigmoid(values * jnp.array([-1, 1], values.dtype))
     return jnp.maximum(values, IMPOSSIBLE)
@@ -88,12 +108,13 @@ def probabilities(distribution: distrax.Distribution) -> Array:
 
 
 def probabilities_and_entropy(distribution: distrax.Distribution) -> tuple[list[Array], Array]:
-    """The K probabilities, in one or more vectors, and their entropy.
-
-    Two probabilities stay apart, because an axis of length two defeats a CPU's vector units.
-    """
+    """The K probabilities, in one or more vectors, and their entropy."""
+    if isinstance(distribution, FewOptions):
+        pairs = zip(distribution.chances, distribution.logs, strict=True)
+        entropy = -sum((p * jnp.maximum(log, IMPOSSIBLE) for p, log in pairs), jnp.zeros(()))
+        return [chance[None] for chance in distribution.chances], entropy
     if isinstance(distribution, distrax.Bernoulli):
-        no, yes, entropy = _binary(jnp.clip(_logits(distribution), IMPOSSIBLE, -IMPOSSIBLE))
+        no, yes, entropy = _binary(jnp.clip(logits(distribution), IMPOSSIBLE, -IMPOSSIBLE))
         return [no[None], yes[None]], entropy
     logs = log_probabilities(distribution)
     return [jnp.exp(logs)], -jnp.sum(jnp.exp(logs) * logs)
@@ -104,7 +125,7 @@ def _from_probabilities(distribution: distrax.Distribution) -> bool:
     return bool(count_answers(distribution)) and getattr(distribution, "_logits", 0) is None
 
 
-def _logits(distribution: distrax.Distribution) -> Array:
+def logits(distribution: distrax.Distribution) -> Array:
     """Logits, with finite gradients even if a given probability has rounded to 0 or 1."""
     if not _from_probabilities(distribution):
         return distribution.logits

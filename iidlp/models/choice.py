@@ -8,7 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from iidlp.base.types import Array, Hidden
+from iidlp.models.answers import FewOptions
 from iidlp.models.behaviour import behaviour, positive, real
+
+_FEW_OPTIONS = 6
 
 
 class Menu(NamedTuple):
@@ -21,8 +24,16 @@ class Menu(NamedTuple):
 def offered(design: Array | Menu) -> Array:
     """The attributes of a design's options, with zeros for those not on offer."""
     if isinstance(design, Menu):
-        return jnp.where(jnp.asarray(design.available)[..., None], design.options, 0)
+        return jnp.where(availability(design), design.options, 0)
     return jnp.asarray(design)
+
+
+def availability(design: Array | Menu) -> Array:
+    """For each attribute of each option, whether the option is on offer."""
+    if not isinstance(design, Menu):
+        return jnp.ones(jnp.shape(design), bool)
+    available, shape = jnp.asarray(design.available, bool), jnp.shape(design.options)
+    return jnp.broadcast_to(jnp.expand_dims(available, range(available.ndim, len(shape))), shape)
 
 
 def logit_choice(utility: Callable[[Array], Array], design: Array | Menu) -> distrax.Distribution:
@@ -32,7 +43,7 @@ def logit_choice(utility: Callable[[Array], Array], design: Array | Menu) -> dis
     which needs one exponential, and any other number a `distrax.Categorical`.
     """
     options = offered(design)
-    if options.ndim != 2:
+    if options.ndim < 2:
         raise ValueError(f"a design must have shape [options, attributes], not {options.shape}")
     barred = jnp.zeros(len(options))
     if isinstance(design, Menu):
@@ -40,6 +51,10 @@ def logit_choice(utility: Callable[[Array], Array], design: Array | Menu) -> dis
     if len(options) == 2:
         odds = utility(options[1]) - utility(options[0])
         return distrax.Bernoulli(logits=odds + (barred[1] - barred[0]))
+    if len(options) <= _FEW_OPTIONS:
+        return FewOptions(
+            [utility(option) + bar for option, bar in zip(options, barred, strict=True)]
+        )
     return distrax.Categorical(logits=jax.vmap(utility)(options) + barred)
 
 

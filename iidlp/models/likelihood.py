@@ -5,7 +5,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from iidlp.base.types import Array, Tree, Weights
+from iidlp.base.types import Answer, Array, Design, Hidden, Tree, Weights
+from iidlp.models.answers import log_probability
+from iidlp.models.behaviour import Behaviour
 from iidlp.models.history import History
 from iidlp.models.model import Model
 
@@ -42,3 +44,13 @@ def log_likelihood(model: Model, weights: Weights, history: History) -> Array:
         return jnp.sum(model.log_probability(weights, *history.rows(rows)), where=live)
 
     return sum_answered(subtotal, history)
+
+
+def under_each_draw(behaviour: Behaviour, draws: Hidden, designs: Design, answers: Answer) -> Array:
+    """Log p(answer) [R, S] of each row under draws [S] for all rows, or [R, S] for each."""
+
+    def one(hidden: Hidden, design: Design, answer: Answer) -> Array:
+        return log_probability(behaviour(hidden, design), answer)
+
+    axis = 0 if jax.tree.leaves(draws)[0].ndim == 2 else None
+    return jax.vmap(jax.vmap(one, (0, None, None)), (axis, 0, 0))(draws, designs, answers)

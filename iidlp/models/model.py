@@ -1,8 +1,8 @@
 """A contextual choice model: a network followed by a behaviour."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,15 @@ from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.choice import mean_variance
 from iidlp.models.network import MLP, Network
+from iidlp.models.structure import Structure
+
+
+class Stranger(NamedTuple):
+    """A posterior draw under which every row is a new person, with a deviation of their own."""
+
+    weights: Weights
+    spread: Hidden  # [], the standard deviation of each individual parameter's deviation
+    key: Key
 
 
 @jax.tree_util.register_static
@@ -22,6 +31,10 @@ class Model:
 
     A model holds no arrays, so it passes through `jit` and `vmap` like any other argument.
 
+    The parameters named in `individual` differ between people with the same context: each person
+    has a normal deviation, which is added to the network's output before the constraint. `Bayes`
+    and `Newton` learn how large the deviations are.
+
     >>> model, contexts = iidlp.Model(), jnp.zeros((3, 16))
     >>> hidden = model.hidden(model.init(jax.random.key(0), contexts), contexts)
     >>> hidden["risk_aversion"].shape
@@ -30,15 +43,28 @@ class Model:
 
     behaviour: Behaviour
     network: Network
+    individual: tuple[str, ...]
 
     def __init__(
-        self, behaviour: Behaviour = mean_variance, network: Network | None = None
+        self,
+        behaviour: Behaviour = mean_variance,
+        network: Network | None = None,
+        *,
+        individual: Sequence[str] = (),
     ) -> None:
         if not isinstance(behaviour, Behaviour):
             raise ValueError(f"{behaviour!r} is not a behaviour: decorate it with iidlp.behaviour")
         network = MLP(behaviour.parameters) if network is None else network
         if not (hasattr(network, "init") and hasattr(network, "apply")):
             raise ValueError(f"{network!r} is not a network: it needs init and apply")
+        if isinstance(network, Structure) and set(network.outputs) != set(behaviour.parameters):
+            raise ValueError(
+                f"the structure has forms for {network.outputs}, but the behaviour's parameters "
+                f"are {behaviour.parameters}"
+            )
+        individual = [individual] if isinstance(individual, str) else individual
+        behaviour.require_parameters(individual)
+        object.__setattr__(self, "individual", tuple(sorted(set(individual))))
         object.__setattr__(self, "behaviour", behaviour)
         object.__setattr__(self, "network", network)
 
@@ -50,7 +76,13 @@ class Model:
     def outputs(self, weights: Weights, contexts: Array) -> Hidden:
         """The network's outputs by name, each [N], before the constraints."""
         contexts = _as_contexts(contexts)
+        if callable(weights):
+            return weights.outputs(contexts)
         return by_name(self.network.apply(weights, contexts), self.behaviour, len(contexts))
+
+    def constrain(self, weights: Weights, outputs: Hidden) -> Hidden:
+        """The hidden parameters that `outputs` stand for. All of a posterior's draws agree."""
+        return (weights if callable(weights) else self.behaviour).constrain(outputs)
 
     def hidden(self, weights: Weights, contexts: Array, deviation: Hidden | None = None) -> Hidden:
         """Each person's hidden parameters [N]. `deviation` is added before the constraints.
@@ -58,9 +90,20 @@ class Model:
         A posterior may draw whole functions instead of weights. Such a draw is called with
         `contexts` and `deviation`, in place of the network.
         """
+        if isinstance(weights, Stranger):
+            noise = jax.random.normal(weights.key, (len(weights.spread), len(contexts)))
+            drawn = {n: sd * z for (n, sd), z in zip(weights.spread.items(), noise, strict=True)}
+            weights, deviation = weights.weights, drawn | (deviation or {})
         if callable(weights):
             return weights(_as_contexts(contexts), deviation)
         return self.behaviour.constrain(deviate(self.outputs(weights, contexts), deviation))
+
+    def require_no_deviations(self, learner: object) -> None:
+        """Raises if there are individual deviations, which `learner` would ignore."""
+        if self.individual:
+            raise ValueError(
+                f"{type(learner).__name__} cannot fit individual deviations: use Bayes or Newton"
+            )
 
     def log_probability(
         self, weights: Weights, contexts: Array, designs: Design, answers: Answer

@@ -18,6 +18,7 @@ from iidlp.design.method import Method
 from iidlp.design.search import Search
 from iidlp.design.selection import Rank
 from iidlp.design.stopping import Stopping
+from iidlp.host import plugins
 from iidlp.inference.bayes import Bayes
 from iidlp.inference.fitting import Feature
 from iidlp.models.behaviour import Behaviour
@@ -27,7 +28,7 @@ from iidlp.models.network import MLP
 from iidlp.simulation import evaluation
 from iidlp.simulation.settings import SETTINGS, simulate_setting
 from iidlp.simulation.world import World
-from iidlp.sweep import files, plugins
+from iidlp.sweep import loading
 from iidlp.sweep.fields import GRID, Fields, build_recipe, section
 
 WEIGHTS_FILE = "initial_weights.npz"
@@ -208,7 +209,7 @@ def _worlds(
             world, source = functools.partial(simulate_setting, **options), "simulated"
         else:
             path = Path(fields["data"], f"{name}.npz").expanduser()
-            stream = files.load_stream(path, behaviour, periods=periods)
+            stream = loading.load_stream(path, behaviour, periods=periods)
             world, source = functools.partial(_constant, stream), plugins.file_digest(path)
         yield name, world, source
 
@@ -218,7 +219,7 @@ def _start(path: Path | None, model: Model, world: World) -> Weights:
     drawn = model.init(jax.random.key(0), world.contexts[0])
     if path is None:
         return drawn
-    weights = files.load_weights(path)
+    weights = loading.load_weights(path)
     given, needed = jax.tree.map(lambda leaf: leaf.shape, (weights, drawn))
     if given != needed:
         raise ValueError(f"{path} does not fit the network, which has weights {needed}")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from iidlp.sweep import files
+from iidlp.host import files
 
 FILE = "results.csv"
 _REQUIRED = ("setting", "method", "seed", "period", "nll", "seconds")

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from iidlp.base.types import Tree
-from iidlp.sweep import files
+from iidlp.host import files
 from iidlp.sweep.plan import Label
 
 FORMAT = 1

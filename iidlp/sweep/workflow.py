@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from iidlp.sweep import figures, files, plan, results, runner, store, tables
+from iidlp.host import files
+from iidlp.sweep import figures, plan, results, runner, store, tables
 from iidlp.sweep.fields import Fields
 
 CONFIG_FILE = "config.json"

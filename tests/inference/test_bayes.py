@@ -7,10 +7,10 @@ from scipy import special, stats
 
 import iidlp
 from iidlp.inference import hamiltonian
-from iidlp.inference.bayes import Surface
 from iidlp.inference.hierarchy import IndexNetwork, Rescaled
 from iidlp.inference.predictive import summarise
 from iidlp.inference.scaling import Scaling
+from iidlp.inference.surfaces import Surface
 from tests.helpers import KEY, Linear, choice_probabilities, random_designs, threshold
 
 RNG = np.random.default_rng(0)
@@ -110,7 +110,7 @@ def test_only_trapped_chains_are_restarted():
 
 def test_an_output_s_level_is_its_mean_over_normal_contexts():
     network, contexts = IndexNetwork(), RNG.normal(size=(4000, 6))
-    scaling = Scaling(threshold, jnp.zeros(6), jnp.ones(6), {"level": 1.0})
+    scaling = Scaling(threshold, jnp.zeros(6), jnp.ones(6), {"level": 1.0}, {})
     latents = jax.tree.map(lambda leaf: RNG.normal(size=leaf.shape), network.zeros(scaling))
     latents["outputs"][:, 0] = [np.arcsinh(3), 0, 0, -2, 0]
     levels = Surface(network.expand(latents, scaling), scaling, network)(contexts)["level"]

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from iidlp.sweep import figures, files, results, tables
+from iidlp.host import files
+from iidlp.sweep import figures, results, tables
 
 FINAL = np.random.default_rng(0).uniform(0.3, 0.5, (2, 2, 6))  # setting, method, seed
 

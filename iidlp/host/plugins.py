@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -29,3 +30,14 @@ def file_digest(path: Path) -> str:
     """The SHA-256 of a file."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def name_of(value: Any, function: Any) -> str:
+    """The `module:name` of a value in the library, beside `function` or in the script."""
+    for module in ("iidlp", getattr(function, "__module__", ""), "__main__"):
+        for name, known in vars(sys.modules.get(module, object)).items():
+            if known is value and not name.startswith("_"):
+                return name if module == "iidlp" else f"{module}:{name}"
+    raise ValueError(
+        "a saved model finds its behaviour by name, so define it at a module's top level"
+    )

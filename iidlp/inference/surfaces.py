@@ -1,0 +1,125 @@
+"""The posteriors of `Bayes` and `Newton`, and the standard normal coordinates that they fit in."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.flatten_util import ravel_pytree
+
+from iidlp.base.trees import static
+from iidlp.base.types import Array, Hidden, Key, Weights
+from iidlp.inference.fitting import Fit
+from iidlp.inference.forms import hierarchy_of
+from iidlp.inference.posteriors import Individuals, Samples
+from iidlp.inference.scaling import Scaling
+from iidlp.models.history import History
+from iidlp.models.model import Model, deviate
+
+
+class Surface(struct.PyTreeNode):
+    """One draw of the map from contexts to hidden parameters."""
+
+    weights: Weights
+    scaling: Scaling
+    hierarchy: Any = static(None)
+
+    def __call__(self, contexts: Array, deviation: Hidden | None = None) -> Hidden:
+        """The hidden parameters [N] of people with `contexts` [N, F]."""
+        return self.constrain(deviate(self.outputs(contexts), deviation))
+
+    def outputs(self, contexts: Array) -> Hidden:
+        """The same without units or constraints."""
+        features = self.scaling.standardise(contexts).T
+        return self.hierarchy.apply(self.weights, features, self.scaling)
+
+    def constrain(self, outputs: Hidden) -> Hidden:
+        """The hidden parameters that `outputs` stand for."""
+        return self.scaling.constrain(outputs)
+
+
+class Surfaces(Samples):
+    """Stored draws that are each a `Surface`."""
+
+    scaling: Scaling
+    hierarchy: Any = static(None)
+
+    def draw(self, key: Key, index: Array) -> Surface:
+        """Stored draw number `index`."""
+        return Surface(super().draw(key, index), self.scaling, self.hierarchy)
+
+
+class Pilot(struct.PyTreeNode):
+    """An earlier fit of the same model, as the prior of a later one: a normal over its latents.
+
+    That carries levels, slopes and spreads over. A network's kinks are mostly learnt again.
+    """
+
+    scaling: Scaling
+    mean: Array  # [W]
+    factor: Array  # [W, W]
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Pilot":
+        """From a fit by `Bayes` or `Newton`."""
+        if fit.latents is None:
+            raise ValueError("only a fit by Bayes or Newton can be a pilot")
+        count, size = fit.latents.shape
+        mean, scale = fit.latents.mean(0), fit.latents.std(0, ddof=1) + 1e-9
+        scores, doubt = (fit.latents - mean) / scale, size / (size + 4 * count)
+        correlation = jnp.matmul(scores.T, scores, precision="highest") / (count - 1)
+        root = jnp.linalg.cholesky((1 - doubt) * correlation + doubt * jnp.eye(size))
+        population = getattr(fit.posterior, "population", fit.posterior)
+        return cls(population.scaling, mean, scale[:, None] * root)
+
+
+class Coordinates(struct.PyTreeNode):
+    """Maps W numbers with a standard normal prior to a model's weights and spreads."""
+
+    model: Model
+    scaling: Scaling
+    pilot: Pilot | None = None
+
+    @classmethod
+    def of(cls, model: Model, history: History, pilot: Pilot | None) -> "Coordinates":
+        """In the pilot's units, or else the history's."""
+        scaling = Scaling.of(model.behaviour, history) if pilot is None else pilot.scaling
+        coordinates = cls(model, scaling, pilot)
+        if pilot is not None and len(pilot.mean) != coordinates.size:
+            raise ValueError("the pilot is a fit of another model")
+        return coordinates
+
+    @property
+    def size(self) -> int:
+        """W."""
+        zeros = hierarchy_of(self.model).zeros(self.scaling)
+        return ravel_pytree(zeros)[0].size + len(self.model.individual)
+
+    def latents(self, position: Array) -> Array:
+        """The hierarchy's latents [W], followed by those of the spreads."""
+        return position if self.pilot is None else self.pilot.mean + self.pilot.factor @ position
+
+    def expand(self, position: Array) -> tuple[Weights, Array]:
+        """The weights, and the logarithm of each individual parameter's spread."""
+        hierarchy, names = hierarchy_of(self.model), self.model.individual
+        flat, unravel = ravel_pytree(hierarchy.zeros(self.scaling))
+        own, spreads = jnp.split(self.latents(position), [flat.size])
+        widths = np.array([1.8 if self.scaling.lacks_unit(name) else 1.0 for name in names])
+        return hierarchy.expand(unravel(own), self.scaling), spreads * widths - 0.5
+
+    def outputs(self, weights: Weights, features: Array) -> Hidden:
+        """Unit-free outputs [N] by name, from standardised contexts [F, N]."""
+        return hierarchy_of(self.model).apply(weights, features, self.scaling)
+
+    def fit(self, positions: Array) -> Fit:
+        """The fit whose draws are `positions` [S, W]."""
+        weights, log_spreads = jax.vmap(self.expand)(positions)
+        population = Surfaces(weights, self.scaling, hierarchy_of(self.model))
+        return self.fit_with(population, log_spreads, positions)
+
+    def fit_with(self, population: Surfaces, log_spreads: Array, positions: Array) -> Fit:
+        """The fit with these draws."""
+        spread = dict(zip(self.model.individual, jnp.exp(log_spreads.T), strict=True))
+        posterior = Individuals(population, spread) if spread else population
+        return Fit(posterior, latents=jax.vmap(self.latents)(positions))

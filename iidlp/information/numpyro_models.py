@@ -1,0 +1,112 @@
+"""Information gain under a user's own NumPyro model and its posterior samples."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import distrax
+import jax
+import jax.numpy as jnp
+
+from iidlp.base import blocks, trees
+from iidlp.base.types import Array, Design, Key, Tree
+from iidlp.information import cohort, enumerated, estimate, nested
+from iidlp.information.estimate import Estimate, PerPerson
+from iidlp.models import answers
+from iidlp.models.behaviour import behaviour, real
+
+
+@trees.converting("contexts", "designs")
+@functools.partial(jax.jit, static_argnames=("model", "site", "memory"))
+def numpyro_eig(
+    key: Key,
+    model: Callable[[Array, Design], Any],
+    samples: Mapping[str, Array],
+    contexts: Array,
+    designs: Design | PerPerson,
+    *,
+    site: str = "answer",
+    memory: int | None = None,
+) -> Estimate:
+    """Each person's own EIG under each design [D, N], about the latents of a NumPyro model.
+
+    Bernoulli and categorical answers are enumerated. Any others get the lower bound of
+    `shared_nested_eig`, with half of the samples as outer draws and half as inner ones.
+
+    Args:
+        key: Seeds simulated answers, and the latents that `samples` lacks.
+        model: `model(contexts, designs)` of rows [R, ...], which samples an answer for each row at
+            `site`. It is called with one row.
+        samples: Posterior draws by site [S, ...], as from `MCMC.get_samples`. A latent that is
+            left out, such as a new person's own effect, is drawn from its prior.
+        contexts: The cohort [N, F].
+        designs: [D, ...], or a `PerPerson` of [D, N, ...].
+        site: The name of the answer's site.
+        memory: Bytes per block. The default follows the device.
+    """
+    from numpyro import handlers  # It takes a second to import, and most programs do without.
+
+    count, people = trees.length(samples, "samples"), trees.length(contexts, "contexts")
+    latent_key, answer_key = jax.random.split(key)
+
+    @behaviour(index=real)
+    def sampled(row: tuple[Array, Design], *, index: Array) -> distrax.Distribution:
+        index = index.astype(int)
+        values = trees.take(dict(samples), index)
+        # A deterministic site in `samples` holds the values of the rows that were fitted.
+        known = handlers.substitute(
+            model, substitute_fn=lambda s: values.get(s["name"]) if s["type"] == "sample" else None
+        )
+        seeded = handlers.seed(known, jax.random.fold_in(latent_key, index))
+        sites = handlers.trace(seeded).get_trace(*trees.take(row, None))
+        if sites.get(site, {}).get("type") != "sample":
+            raise ValueError(f"the model samples no site {site!r}: it has {', '.join(sites)}")
+        return _one_answer(sites[site]["fn"])
+
+    def gain(row: tuple[Array, Design]) -> Estimate:
+        draws = {"index": jnp.arange(count, dtype=float)}
+        if answers.count_answers(answers.probe(sampled, row)):
+            return enumerated.person_eig(sampled, draws, row)
+        outer, inner = (trees.take(draws, (slice(first, None, 2), None)) for first in (0, 1))
+        keys = trees.numbered_keys(answer_key, trees.length(outer, "samples"))
+        terms = cohort.simulate_against(keys, sampled, outer, inner, trees.take(row, None), memory)
+        return nested.contrastive_bounds(terms[0], terms[1], count // 2, terms[2]).lower
+
+    def each(design: Design) -> Estimate:
+        rows = contexts, estimate.for_each_person(design, people)
+        return blocks.map_blocks(gain, rows, item_bytes, memory)
+
+    item_bytes = trees.nbytes(samples) + count * count
+    return blocks.map_blocks(each, designs, people * item_bytes, memory)
+
+
+def _one_answer(given: Any) -> distrax.Distribution:
+    """The NumPyro distribution of one row's answer, as the estimators take it."""
+    from numpyro import distributions
+
+    if any(size != 1 for size in given.batch_shape):
+        raise ValueError(
+            f"for one row the answers have batch shape {given.batch_shape}: size the model's "
+            "plates by its arguments, and leave out samples that belong to the fitted people"
+        )
+    base = given.base_dist if isinstance(given, distributions.ExpandedDistribution) else given
+    if isinstance(base, distributions.BernoulliLogits | distributions.BernoulliProbs):
+        return distrax.Bernoulli(logits=base.logits.reshape(()))
+    if isinstance(base, distributions.CategoricalLogits | distributions.CategoricalProbs):
+        return distrax.Categorical(logits=base.logits.ravel())
+    return _Wrapped(given)
+
+
+class _Wrapped(distrax.Distribution):
+    def __init__(self, given: Any) -> None:
+        self._given = given
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return self._given.event_shape
+
+    def _sample_n(self, key: Key, n: int) -> Array:
+        return self._given.sample(key, (n,)).reshape(n, *self.event_shape)
+
+    def log_prob(self, value: Tree) -> Array:
+        return self._given.log_prob(value).reshape(())

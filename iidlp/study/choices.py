@@ -1,0 +1,158 @@
+"""From tables of any layout to one row per question put to one person."""
+
+import dataclasses
+import fnmatch
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from iidlp.study import tables
+from iidlp.study.columns import Table, header_of
+from iidlp.study.designs import Format
+from iidlp.study.spec import Spec
+from iidlp.study.tables import Source
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """R questions, with whatever else their tables say of them."""
+
+    table: Table
+    designs: NDArray[Any]  # [R, V]
+    answers: NDArray[Any] | None = None  # [R], NaN where there is none
+
+    def __len__(self) -> int:
+        return len(self.designs)
+
+    def take(self, index: NDArray[Any]) -> "Rows":
+        """Some of the rows, by their places."""
+        answers = None if self.answers is None else self.answers[index]
+        return Rows(self.table.take(index), self.designs[index], answers)
+
+
+def read_table(spec: Spec, source: Source, name: str, *also: str) -> Table:
+    """The `people`, the `questions` or other rows, with their key under the spec's name for it."""
+    table = tables.read(source, f"the table of {name}", [*spec.columns(), *also], spec.decimal)
+    keys = {
+        "people": (spec.people_key, spec.person),
+        "questions": (spec.questions_key, spec.question),
+    }
+    own, common = keys.get(name, (None, None))
+    return table.with_column(common, table[own]) if own and common else table
+
+
+def read_questions(form: Format, table: Table, *, answered: bool = False) -> Rows:
+    """The questions of a table that holds their designs, and their answers if it is `answered`."""
+    spec = form.spec
+    if spec.option:
+        return _from_option_rows(form, table, answered)
+    designs = form.read(table)
+    return Rows(
+        table, designs, form.answers(table[str(spec.answer)], designs) if answered else None
+    )
+
+
+def read_answers(
+    form: Format, answers: Source, people: Source | None, questions: Source | None
+) -> tuple[Rows, int]:
+    """The answered rows, joined to their people and questions, and how many rows had no answer."""
+    spec, table = form.spec, read_table(form.spec, answers, "answers")
+    listed = None
+    if questions is not None:
+        listed = read_questions(form, read_table(spec, questions, "questions"))
+    if people is not None:
+        roster = read_table(spec, people, "people")
+        table = table.beside(roster.take(table.look_up([_key(spec, "person")], roster)))
+    if isinstance(spec.answer, list):
+        if listed is None:
+            raise ValueError("with one row per person, the designs come from a table of questions")
+        rows = _from_person_rows(form, table, listed)
+    elif listed is None:
+        rows = read_questions(form, table, answered=True)
+    else:
+        rows = _joined(spec, table, listed)
+        rows = Rows(rows.table, rows.designs, form.answers(table[spec.answer], rows.designs))
+    assert rows.answers is not None
+    if not len(kept := np.flatnonzero(~np.isnan(rows.answers))):
+        raise ValueError(f"{table.source} holds no answers")
+    return rows if len(kept) == len(rows) else rows.take(kept), len(rows) - len(kept)
+
+
+def _key(spec: Spec, kind: str) -> str:
+    if not (name := getattr(spec, kind)):
+        raise ValueError(f"to join the tables, the spec must name the {kind} column")
+    return name
+
+
+def _keys_of_question(spec: Spec, table: Table) -> list[str]:
+    """Questions differ by person if their table has the person column."""
+    return [_key(spec, kind) for kind in ["person"] * (spec.person in table) + ["question"]]
+
+
+def _joined(spec: Spec, table: Table, listed: Rows) -> Rows:
+    rows = listed.take(table.look_up(_keys_of_question(spec, listed.table), listed.table))
+    return Rows(table.beside(rows.table), rows.designs)
+
+
+def _from_person_rows(form: Format, table: Table, listed: Rows) -> Rows:
+    """Each of the spec's answer columns is named after its question."""
+    spec, question = form.spec, _key(form.spec, "question")
+    if spec.person:
+        table[spec.person].require(
+            ~table.index([spec.person]).duplicated(), "is in an earlier row too"
+        )
+    known = {header_of(key): key for key in listed.table[question].identifiers()}
+    names = [
+        name
+        for pattern in spec.answer
+        for name in fnmatch.filter(table.columns, header_of(pattern)) or [pattern]
+    ]
+    asked = [table[name] for name in dict.fromkeys(names)]
+    if unknown := [column.header for column in asked if header_of(column.header) not in known]:
+        raise ValueError(f"the answers' column {unknown[0]!r} is not in {listed.table.source}")
+    people = np.tile(np.arange(len(table)), len(asked))
+    keys = dataclasses.replace(
+        asked[0].take(people),
+        header=question,
+        distinct=pd.Index([known[header_of(column.header)] for column in asked]),
+        codes=np.arange(len(asked)).repeat(len(table)),
+    )
+    kept = {header_of(name) for name in [*spec.context, spec.person or ""]}
+    long = {name: column.take(people) for name, column in table.columns.items() if name in kept}
+    rows = _joined(spec, Table(long).with_column(question, keys), listed)
+    answers = map(form.answers, asked, np.split(rows.designs, len(asked)))
+    return Rows(rows.table, rows.designs, np.concatenate(list(answers)))
+
+
+def _from_option_rows(form: Format, table: Table, answered: bool) -> Rows:
+    """An option without a row is not on offer. The answer marks the chosen row, or names it."""
+    spec = form.spec
+    groups = table.groups(_keys_of_question(spec, table))
+    column = table[str(spec.option)]
+    option = form.option_of(column)
+    column.require(option >= 0, "names no option")
+    cells = groups * len(form.options) + option
+    column.require(~pd.Index(cells).duplicated(), "is in this question twice")
+    places = np.full((groups.max() + 1, len(form.options)), -1)
+    places[groups, option] = np.arange(len(table))
+    firsts = np.unique(groups, return_index=True)[1]
+    for name in (name for name in spec.context if name in table):
+        codes = table[name].labels().codes
+        table[name].require(codes == codes[firsts][groups], "differs within one question")
+    designs = form.read(table, places)
+    if not answered:
+        return Rows(table.take(firsts), designs)
+    column = table[str(spec.answer)]
+    labels = column.labels()
+    named = {label for one in form.options for label in one.labels}
+    constant = (labels.codes == labels.codes[firsts][groups]).all()
+    if constant and named & set(labels.unique()):
+        return Rows(table.take(firsts), designs, form.answers(column.take(firsts), designs))
+    marked = column.flags()
+    column.require(~(marked & (np.bincount(groups, marked) > 1)[groups]), "is one of two choices")
+    form.require_offered(column, np.where(marked, option, -1), designs[groups])
+    answers = np.full(len(places), np.nan)
+    answers[groups[marked]] = option[marked]
+    return Rows(table.take(firsts), designs, answers)

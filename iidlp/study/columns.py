@@ -1,0 +1,181 @@
+"""A table's cells as numbers, labels and keys, with errors that name the row and the column."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+_NO_NUMBER = ("", "na", "n/a", "nan", "null", "none", "#n/a", ".", "-")
+_FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "0": 0, "false": 0, "no": 0, "n": 0, "": 0}
+_LARGEST = 1e18  # Squares of larger numbers overflow single precision.
+
+COMMA_NUMBER = r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?"
+GROUPED_NUMBER = r"[+-]?[1-9]\d{0,2},\d{3}"
+
+
+def text_of(value: Any) -> str:
+    """A cell as text, in which 1.0 is 1."""
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value) if whole else value).strip()
+
+
+def label_of(value: Any) -> str:
+    """A label or a category as it is compared: without case, stray spaces or a trailing .0."""
+    label = " ".join(text_of(value).casefold().split())
+    whole, point, fraction = label.replace(",", ".").partition(".")
+    zeros = point and whole.lstrip("-").isdigit() and fraction in ("0", "00")
+    return whole if zeros else label
+
+
+def header_of(name: Any) -> str:
+    """A column's name as it is compared. Spaces and underscores are alike."""
+    return "_".join(label_of(name).replace("_", " ").split())
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """Each distinct cell is converted once."""
+
+    source: str
+    header: str
+    distinct: pd.Index  # numbers or stripped text
+    codes: NDArray[Any]  # [R], into `distinct`, or -1 for an empty cell
+    rows: NDArray[Any]  # [R], as the user would look them up
+    decimal: str | None = None
+
+    def take(self, index: NDArray[Any]) -> "Column":
+        """Some of the rows. An index of -1 gives an empty cell."""
+        codes = np.where(index < 0, -1, self.codes[index])
+        return dataclasses.replace(self, codes=codes, rows=self.rows[index])
+
+    def require(self, good: NDArray[Any], problem: str) -> None:
+        """Raises for the first row that is not `good`."""
+        if not good.all():
+            self.fail(int(np.argmin(good)), problem)
+
+    def fail(self, place: int, problem: str) -> NoReturn:
+        """Raises with the row, the column and the cell."""
+        code = self.codes[place]
+        cell = "an empty cell" if code < 0 else repr(text_of(self.distinct[code])[:60])
+        raise ValueError(
+            f"{self.source}, row {self.rows[place]}, column {self.header!r}: {cell} {problem}"
+        )
+
+    def texts(self) -> pd.Categorical:
+        """The cells as they stand, with "" for an empty one."""
+        return self._converted(text_of)
+
+    def identifiers(self) -> pd.Categorical:
+        """The cells as identifiers, in which case matters."""
+        self.require(self.codes >= 0, "is not an identifier")
+        return self.texts()
+
+    def labels(self) -> pd.Categorical:
+        """The cells as labels, with "" for an empty one."""
+        return self._converted(label_of)
+
+    def flags(self) -> NDArray[Any]:
+        """The cells as yes or no. An empty one is no."""
+        labels = self.labels()
+        values = np.array([_FLAGS.get(label, -1) for label in labels.categories])[labels.codes]
+        self.require(values >= 0, "is not one of 1, 0, yes, no, true and false")
+        return values > 0
+
+    def is_numeric(self) -> bool:
+        """Whether most of the filled cells look like numbers, however they are punctuated."""
+        if self.distinct.dtype.kind in "iuf":
+            return True
+        filled = self._spread(~self.distinct.str.lower().isin(_NO_NUMBER), False)
+        digits = self.distinct.str.fullmatch(r"[-+−$€£ ]*[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+)?[%$€£ ]*")
+        return 2 * self._spread(digits, False).sum() >= filled.sum()
+
+    def numbers(self, needed: NDArray[Any] | bool = True) -> NDArray[Any]:
+        """The cells as numbers. Those of rows that are not `needed` may be missing, as NaN."""
+        values, blank = self.distinct, np.zeros(len(self.distinct), bool)
+        if values.dtype.kind not in "iuf":
+            blank = values.str.lower().isin(_NO_NUMBER)
+            if self.decimal == ",":
+                point = self._spread(values.str.contains(r"\.\d"), False)
+                self.require(~point, "has a point, in a table with decimal commas")
+                values = values.str.replace(",", ".")
+            elif self.decimal is None:
+                grouped = self._spread(values.str.fullmatch(GROUPED_NUMBER), False)
+                self.require(~grouped, 'is ambiguous: set decimal = "," or "." in the spec')
+            else:
+                grouped = values.str.fullmatch(r"[+-]?\d{1,3}(?:,\d{3})+(?:\.\d*)?")
+                values = values.where(~grouped, values.str.replace(",", ""))
+        numbers = self._spread(pd.to_numeric(values, errors="coerce").to_numpy(float), np.nan)
+        excused = self._spread(blank, True) & ~np.asarray(needed)
+        self.require(excused | ~np.isnan(numbers), "is not a number")
+        self.require(~(abs(numbers) > _LARGEST), "is too large")
+        return numbers
+
+    def _spread(self, values: Any, empty: Any) -> NDArray[Any]:
+        return np.append(np.asarray(values), empty)[self.codes]
+
+    def _converted(self, convert: Any) -> pd.Categorical:
+        codes, names = pd.factorize(np.array([*map(convert, self.distinct.tolist()), ""], object))
+        return pd.Categorical.from_codes(codes[self.codes], names, validate=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Columns of one length, which may come from several joined files."""
+
+    columns: dict[str, Column]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())).codes)
+
+    def __contains__(self, name: str | None) -> bool:
+        return name is not None and header_of(name) in self.columns
+
+    def __getitem__(self, name: str) -> Column:
+        if name in self:
+            return self.columns[header_of(name)]
+        headers = [column.header for column in self.columns.values()]
+        near = difflib.get_close_matches(header_of(name), self.columns, 1)
+        advice = f"its columns are {', '.join(headers[:12])[:300]}"
+        if near:
+            advice = f"did you mean {self.columns[near[0]].header!r}?"
+        if len(headers) == 1 and any(mark in headers[0] for mark in ",;\t"):
+            advice = "its rows do not all have the same number of cells"
+        raise ValueError(f"{self.source} has no column {name!r}: {advice}")
+
+    @property
+    def source(self) -> str:
+        """Where the columns come from."""
+        return " with ".join(dict.fromkeys(column.source for column in self.columns.values()))
+
+    def take(self, index: NDArray[Any]) -> "Table":
+        """Some of the rows, by their places."""
+        return Table({name: column.take(index) for name, column in self.columns.items()})
+
+    def beside(self, other: "Table") -> "Table":
+        """These columns, and those of `other` that have other names."""
+        return Table(self.columns | other.columns | self.columns)
+
+    def with_column(self, name: str, column: Column) -> "Table":
+        """The same table with one more column, or one replaced."""
+        return Table(self.columns | {header_of(name): column})
+
+    def index(self, names: Iterable[str]) -> pd.MultiIndex:
+        """Each row's keys."""
+        return pd.MultiIndex.from_arrays([self[name].identifiers() for name in names])
+
+    def groups(self, names: Iterable[str]) -> NDArray[Any]:
+        """A number for each row's keys, counted from 0 in order of appearance."""
+        index = self.index(names)
+        return pd.factorize(np.ravel_multi_index(index.codes, index.levshape))[0]
+
+    def look_up(self, names: list[str], other: "Table") -> NDArray[Any]:
+        """For each row, the place of the one row of `other` that has the same keys."""
+        theirs = other.index(names)
+        other[names[-1]].require(~theirs.duplicated(), "is in an earlier row too")
+        places = theirs.get_indexer(self.index(names))
+        self[names[-1]].require(places >= 0, f"is not in {other.source}")
+        return places

@@ -1,0 +1,118 @@
+"""A fitted model: what it predicts for new people, and its file."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import jax
+import msgspec
+import numpy as np
+import pandas as pd
+from flax import traverse_util
+
+from iidlp.base.version import VERSION
+from iidlp.host import files
+from iidlp.inference.fitting import Fit
+from iidlp.inference.forms import Linearised, hierarchy_of
+from iidlp.inference.posteriors import Individuals
+from iidlp.inference.scaling import Scaling
+from iidlp.inference.surfaces import Surfaces
+from iidlp.study import choices, modelling, predictions
+from iidlp.study.answers import Learnt
+from iidlp.study.encoding import Encoding, encode
+from iidlp.study.spec import Spec
+from iidlp.study.tables import Source
+
+FORMAT = 1
+_SEPARATOR = "::"
+
+
+class _Version(msgspec.Struct):
+    model_format: int
+
+
+class _Record(_Version):
+    library: str
+    spec: Spec
+    encoding: Encoding
+    parameters: tuple[str, ...]
+
+
+class FittedModel(Learnt):
+    """A spec, the encoding of its covariates and a posterior. It holds nobody's answers.
+
+    `model` and `fit.posterior` work with the pure functions, on contexts from `encode`.
+    """
+
+    def encode(self, people: Source) -> np.ndarray:
+        """The contexts [N, F] of a table of people."""
+        return encode(self.encoding, choices.read_table(self.spec, people, "people"))
+
+    def predict(
+        self,
+        people: Source,
+        questions: Source | None = None,
+        *,
+        answers: Source | None = None,
+        level: float = 0.9,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Each person's hidden parameters with intervals, and their chance of each answer.
+
+        Args:
+            people: A row per person. If its rows hold designs too, each row is predicted.
+            questions: Questions to put to everyone, or with a person column to those named.
+            answers: Earlier answers, laid out as for `fit`. People are otherwise strangers, whose
+                deviations are integrated out.
+            level: Of the intervals.
+            seed: Of the draws.
+        """
+        return predictions.predict(self, people, questions, answers, level, seed)
+
+    def save(self, path: str | Path) -> None:
+        """Writes the model's file, whole or not at all."""
+        with files.replacing(Path(path).expanduser()) as draft:
+            draft.write_bytes(self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        """The content of the model's file."""
+        scaling = {k: v for k, v in vars(self.population.scaling).items() if k != "behaviour"}
+        parts = {
+            "weights": self.population.weights,
+            "scaling": scaling,
+            "spread": getattr(self.fit.posterior, "spread", {}),
+            "latents": self.fit.latents,
+        }
+        record = _Record(FORMAT, VERSION, self.spec, self.encoding, self.model.behaviour.parameters)
+        arrays, content = traverse_util.flatten_dict(parts, sep=_SEPARATOR), io.BytesIO()
+        np.savez_compressed(content, record=msgspec.json.encode(record).decode(), **arrays)
+        return content.getvalue()
+
+
+def load_model(path: str | Path) -> FittedModel:
+    """Opens a saved model. A behaviour named as `module:name` is imported."""
+    return from_arrays(files.read_arrays(Path(path).expanduser()), str(path))
+
+
+def from_arrays(arrays: dict[str, Any], name: str) -> FittedModel:
+    """The model in the arrays of its file, which is called `name` in errors."""
+    text = str(arrays.pop("record", ""))
+    try:
+        if (version := msgspec.json.decode(text, type=_Version).model_format) > FORMAT:
+            raise ValueError(f"{name} has format {version}, which needs a newer iidlp")
+        record = msgspec.json.decode(text, type=_Record)
+        parts = jax.device_put(traverse_util.unflatten_dict(arrays, sep=_SEPARATOR))
+        scaling, weights, latents = (parts[part] for part in ("scaling", "weights", "latents"))
+    except (msgspec.MsgspecError, KeyError, TypeError) as error:
+        raise ValueError(f"{name} is not a saved iidlp model") from error
+    model = modelling.build_model(record.spec)
+    if model.behaviour.parameters != record.parameters:
+        raise ValueError(
+            f"{name} has the parameters {record.parameters}, but {record.spec.behaviour} now has "
+            f"{model.behaviour.parameters}"
+        )
+    hierarchy = Linearised(hierarchy_of(model)) if "change" in weights else hierarchy_of(model)
+    scaling = Scaling(model.behaviour, **{"units": {}, "priors": {}} | scaling)
+    population = Surfaces(weights, scaling, hierarchy)
+    posterior = Individuals(population, parts["spread"]) if model.individual else population
+    return FittedModel(record.spec, record.encoding, Fit(posterior, latents=latents))

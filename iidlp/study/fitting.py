@@ -1,0 +1,155 @@
+"""From tables to a fitted model and its report."""
+
+import concurrent.futures
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from iidlp.base.types import Key
+from iidlp.inference.fitting import FitInfo
+from iidlp.inference.predictive import require_level
+from iidlp.models.model import Model
+from iidlp.study import choices, encoding, expressions, modelling, predictions, summaries
+from iidlp.study.answers import Answers, fit_answers
+from iidlp.study.designs import Format
+from iidlp.study.fitted import FittedModel
+from iidlp.study.report import Report
+from iidlp.study.spec import Spec, SpecSource, load_spec
+from iidlp.study.tables import Source
+
+_MOST_HELD_OUT = 5000  # people
+_BINS = 8
+
+
+def fit(
+    spec: SpecSource,
+    answers: Source,
+    *,
+    people: Source | None = None,
+    questions: Source | None = None,
+    held_out: float = 0.2,
+    level: float = 0.9,
+    seed: int = 0,
+) -> Report:
+    """Fits the spec's model to everyone, and a second time to test it on held-out people.
+
+    Args:
+        spec: A TOML file, or its content as a dictionary.
+        answers: A file or DataFrame with a row per answer, per option or per person.
+        people: A table of contexts, joined on the person column.
+        questions: A table of designs, joined on the question column.
+        held_out: The share of people to test on, up to 5,000 of them. Zero skips the test.
+        level: Of the intervals.
+        seed: Of the split and the fits.
+    """
+    require_level(level)
+    if not 0 <= held_out < 1:
+        raise ValueError(f"held_out must be at least 0 and below 1, not {held_out}")
+    model, form = prepare(load_spec(spec))
+    rows, unanswered = choices.read_answers(form, answers, people, questions)
+    covariates = encoding.learn(rows.table, form.spec.context, form.spec.categories)
+    data = Answers.of(form, covariates, rows)
+    del rows
+    count = int(data.people.max()) + 1
+    tested = np.random.default_rng(seed).permutation(count)[data.people] < min(
+        round(held_out * count), count - 1, _MOST_HELD_OUT
+    )
+    key, test_key = jax.random.split(jax.random.key(seed))
+
+    def test() -> tuple[NDArray[Any], NDArray[Any]]:
+        trained, _ = fit_answers(test_key, form, model, data, ignored=tested)
+        return score(test_key, FittedModel(form.spec, covariates, trained), data.take(tested))
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        testing = pool.submit(test) if tested.any() else None
+        result, info = fit_answers(key, form, model, data)
+    fitted = FittedModel(form.spec, covariates, result)
+    facts = {"people": count, "answers": len(data), "rows_without_an_answer": unanswered}
+    facts |= diagnostics(info)
+    if form.spec.inference == "maximum_likelihood":
+        facts["log_likelihood"] = -float(info.loss) * len(data)
+    names = pd.Index([option.name for option in form.options], name="option")
+    shares, calibration = (
+        pd.DataFrame({"share": _chosen(form, data).mean(0)[: len(names)]}, names),
+        None,
+    )
+    if testing:
+        (outcomes, nll), rest = testing.result(), data.take(tested)
+        facts |= _test_facts(form, data.take(~tested), rest, nll)
+        shares["held_out"] = _chosen(form, rest).mean(0)[: len(names)]
+        shares["held_out_predicted"] = outcomes.mean(0)[: len(names)]
+        calibration = _calibration(form, rest, outcomes)
+    draws, curves = summaries.population_draws(fitted, data.contexts[data.firsts()])
+    return Report(fitted, facts, shares, draws, curves, calibration, level)
+
+
+def prepare(spec: Spec) -> tuple[Model, Format]:
+    """The spec's model and format, after every check that needs no table."""
+    model = modelling.build_model(spec)
+    known = dict.fromkeys([*model.behaviour.parameters, *dict(model.behaviour.fixed)], 1.0)
+    for name, expression in spec.derived.items():
+        if name in known:
+            raise ValueError(f"the derived quantity {name!r} has the name of a parameter")
+        known[name] = float(expressions.evaluate(expression, known))
+    return model, Format.of(spec, model.behaviour)
+
+
+def score(key: Key, fitted: FittedModel, data: Answers) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each row's predicted outcomes [R, K] and NLL [R], with its person taken as a stranger."""
+    new = np.r_[True, (np.diff(data.people) != 0) | np.diff(data.contexts, axis=0).any(1)]
+    asked = Answers(np.cumsum(new) - 1, data.contexts, data.designs, data.answers)
+    return predictions.assess(fitted, key, data.contexts[new], data.people[new], None, asked, None)[
+        1:
+    ]
+
+
+def diagnostics(info: FitInfo) -> dict[str, Any]:
+    """How the fit was made, and whether it can be trusted."""
+    if info.sampling is None:
+        return {"inference": "newton", "reliable": bool(info.converged)}
+    r_hat = round(float(info.sampling.r_hat), 3)
+    return {"inference": "sampling", "reliable": bool(info.sampling.reliable), "r_hat": r_hat}
+
+
+def clustered_error(values: NDArray[Any], people: NDArray[Any]) -> float:
+    """The standard error of the mean of `values`, when each person's may be correlated."""
+    totals = pd.Series(values - values.mean()).groupby(people).sum().to_numpy()
+    if len(totals) < 2:
+        return np.nan
+    return float(np.sqrt(totals @ totals * len(totals) / (len(totals) - 1)) / len(values))
+
+
+def _chosen(form: Format, data: Answers) -> NDArray[Any]:
+    """[R, K]: whether each option was chosen, or else the answer itself."""
+    return (
+        data.answers[:, None] == np.arange(len(form.options))
+        if form.options
+        else data.answers[:, None]
+    )
+
+
+def _test_facts(
+    form: Format, trained: Answers, tested: Answers, nll: NDArray[Any]
+) -> dict[str, Any]:
+    facts = {
+        "held_out_people": len(tested.firsts()),
+        "held_out_nll": round(float(nll.mean()), 4),
+        "held_out_nll_error": round(clustered_error(nll, tested.people), 4),
+    }
+    if form.options:
+        offered = form.offered(tested.designs) * (_chosen(form, trained).sum(0) + 0.5)
+        chances = (offered / offered.sum(1, keepdims=True))[_chosen(form, tested)]
+        facts["held_out_nll_of_shares_alone"] = round(float(-np.log(chances).mean()), 4)
+    return facts
+
+
+def _calibration(form: Format, data: Answers, outcomes: NDArray[Any]) -> pd.DataFrame:
+    names, rows = [option.name for option in form.options] or ["answer"], []
+    for name, predicted, observed in zip(names, outcomes.T, _chosen(form, data).T, strict=True):
+        for part in np.array_split(np.argsort(predicted), min(_BINS, len(data))):
+            error = clustered_error(observed[part] * 1.0, data.people[part])
+            rows.append((name, predicted[part].mean(), observed[part].mean(), error))
+    return pd.DataFrame(rows, columns=["option", "predicted", "observed", "error"])

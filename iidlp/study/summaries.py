@@ -1,0 +1,143 @@
+"""What a posterior says of the population: typical values, spreads and covariate effects.
+
+The typical person has no deviation, and the mean over people of each parameter's output before its
+constraint. For a positive parameter that is a geometric mean.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import special
+from scipy.stats import qmc
+
+from iidlp.base import blocks
+from iidlp.base.types import Array, Hidden
+from iidlp.inference.predictive import network_bytes
+from iidlp.inference.surfaces import Surfaces
+from iidlp.models.behaviour import real
+from iidlp.study import encoding as encodings
+from iidlp.study.answers import Learnt
+from iidlp.study.predictions import with_derived
+
+_PEOPLE = 512
+_DEVIATIONS = 4  # per sampled person
+_CURVE = np.linspace(0.02, 0.98, 9)
+_LABELS = ["parameter", "quantity"]
+
+
+def population_draws(fitted: Learnt, contexts: NDArray[Any]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Draws [S] of every reported quantity, and of the points of each parameter's curves.
+
+    The first has columns (parameter, quantity), and the second (parameter, covariate, value).
+    `contexts` has a row per person.
+    """
+    sample = contexts[np.linspace(0, len(contexts) - 1, _PEOPLE).round().astype(int)]
+    # With everyone's mean, the sample is exact for the linear parameters.
+    sample = sample + (contexts.mean(0, float) - sample.mean(0, float)).astype(sample.dtype)
+
+    def typical(place: slice | None = None, features: Any = 0) -> dict[str, NDArray[Any]]:
+        changed = sample.copy()
+        changed[:, place or slice(0)] = features
+        return with_derived(fitted, _typical(fitted.population, changed))
+
+    quantities = {"typical": typical(), **_spreads(fitted, sample)}
+    curves: dict[tuple[str, Any], Any] = {}
+    for covariate, place in zip(fitted.encoding, encodings.places(fitted.encoding), strict=True):
+        name = covariate.name
+        if isinstance(covariate, encodings.Category):
+            levels = [level or "missing" for level in covariate.levels]
+            values = [typical(place, row) for row in covariate.encode(covariate.levels)]
+            curves |= {(name, level): value for level, value in zip(levels, values, strict=True)}
+            for level, value in zip(levels[1:], values[1:], strict=True):
+                quantities[f"{name}: {level} - {levels[0]}"] = _change(values[0], value, 1)
+            continue
+        score = slice(place.start, place.start + 1)
+        low, high = (typical(score, sample[:, score] + step) for step in (-0.5, 0.5))
+        quantities[f"{name}: per unit"] = _change(low, high, covariate.scale)
+        if covariate.gaps:
+            known, gap = (typical(place, [0, flag]) for flag in (0, 1))
+            quantities[f"{name}: missing - mean"] = _change(known, gap, 1)
+        for point in np.unique(np.quantile(contexts[:, place.start], _CURVE, method="nearest")):
+            curves[name, covariate.mean + covariate.scale * float(point)] = typical(score, point)
+    draws = {
+        (parameter, quantity): values[parameter]
+        for parameter in quantities["typical"]
+        for quantity, values in quantities.items()
+        if parameter in values
+        and (
+            quantity == "typical"
+            or not _is_flat(quantity, values[parameter], quantities["typical"][parameter])
+        )
+    }
+    varying = {parameter for parameter, quantity in draws if ": " in quantity}
+    points = {
+        (parameter, *point): values[parameter]
+        for parameter in quantities["typical"]
+        for point, values in curves.items()
+        if parameter in varying
+    }
+    return pd.DataFrame(draws).rename_axis(columns=_LABELS), pd.DataFrame(points)
+
+
+def intervals(draws: pd.DataFrame, level: float) -> pd.DataFrame:
+    """The median and the central interval of each column, as a row."""
+    shares = {"estimate": 0.5, "lower": (1 - level) / 2, "upper": (1 + level) / 2}
+    ends = np.quantile(draws.to_numpy(), list(shares.values()), axis=0, method="weibull")
+    return pd.DataFrame(ends.T, draws.columns, list(shares))
+
+
+def _change(before: dict[str, Any], after: dict[str, Any], step: float) -> dict[str, Any]:
+    return {name: (after[name] - before[name]) / step for name in before}
+
+
+def _is_flat(quantity: str, values: NDArray[Any], typical: NDArray[Any]) -> bool:
+    """Whether the quantity says nothing, because the parameter is the same for everyone."""
+    if quantity.endswith("percentile"):
+        return np.allclose(values, typical, rtol=1e-4, atol=0)
+    return not values.any()
+
+
+def _spreads(fitted: Learnt, sample: NDArray[Any]) -> dict[str, dict[str, NDArray[Any]]]:
+    """The deviations' size, and the percentiles of people's parameters with them."""
+    spread = getattr(fitted.fit.posterior, "spread", {})
+    contexts = sample.repeat(_DEVIATIONS, 0)
+    scores = special.ndtri(qmc.Sobol(len(spread) + 1, seed=0).random(len(contexts))).T
+    hidden = _people(fitted.population, spread, contexts, dict(zip(spread, scores, strict=False)))
+    values, units = with_derived(fitted, hidden), fitted.population.scaling.units
+    ends = {name: np.quantile(values[name], [0.1, 0.9], axis=1) for name in values}
+    kinds = dict(fitted.model.behaviour.constraints)
+    return {
+        "10th percentile": {name: pair[0] for name, pair in ends.items()},
+        "90th percentile": {name: pair[1] for name, pair in ends.items()},
+        "deviation sd": {
+            name: np.asarray(size * units.get(name, 1.0) if kinds[name] is real else size, float)
+            for name, size in spread.items()
+        },
+    }
+
+
+@jax.jit
+def _typical(population: Surfaces, contexts: Array) -> Hidden:
+    def one(index: Array) -> Hidden:
+        outputs = population.draw(None, index).outputs(contexts)
+        return population.scaling.constrain({name: out.mean() for name, out in outputs.items()})
+
+    return _over_draws(one, population, len(contexts))
+
+
+@jax.jit
+def _people(population: Surfaces, spread: Hidden, contexts: Array, scores: Hidden) -> Hidden:
+    def one(index: Array) -> Hidden:
+        shifts = {name: spread[name][index] * scores[name] for name in spread}
+        return population.draw(None, index)(contexts, shifts)
+
+    return _over_draws(one, population, len(contexts))
+
+
+def _over_draws(function: Any, population: Surfaces, people: int) -> Hidden:
+    item_bytes = network_bytes(population.draw(None, 0).weights, people)
+    with jax.default_matmul_precision("highest"):
+        return blocks.map_blocks(function, jax.numpy.arange(population.count), item_bytes, None)
