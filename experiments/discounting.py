@@ -56,7 +56,9 @@ def _arm(folder: Path, data: str, name: str, seed: int) -> pd.DataFrame:
     if not (path := folder / "splits" / f"{name}.{seed}.parquet").exists():
         run = functools.partial(study.replay, answers=data, splits=2, seed=seed)
         if name == "flat":
-            rows = run(SPEC, rules=["eig"], population=flat_population()).people.assign(rule=name)
+            rows = run(SPEC, rules=["adaptive"], population=flat_population()).people.assign(
+                rule=name
+            )
         elif name == "context":
             rows = run(SPEC).people
         else:

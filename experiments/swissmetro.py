@@ -18,13 +18,19 @@ LOGIT = {
     "behaviour": "multinomial_logit",
     "answer": "CHOICE",
     "options": {
-        "train": {"label": 1, "available": "TRAIN_AV", "train": 1, "time": "TRAIN_TT", "cost": "TRAIN_CO"},
+        "train": {
+            "label": 1,
+            "available": "TRAIN_AV",
+            "train": 1,
+            "time": "TRAIN_TT",
+            "cost": "TRAIN_CO",
+        },
         "swissmetro": {"label": 2, "available": "SM_AV", "time": "SM_TT", "cost": "SM_CO"},
         "car": {"label": 3, "available": "CAR_AV", "car": 1, "time": "CAR_TT", "cost": "CAR_CO"},
     },
     "derived": {"francs_per_hour": "60 * time / cost"},
     "inference": "maximum_likelihood",
-}  # fmt: skip
+}
 _CATEGORIES = ["AGE", "INCOME", "PURPOSE", "WHO", "LUGGAGE"]
 MIXED = LOGIT | {
     "person": "ID",

@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         runtime.configure()
         sys.path.insert(0, "")  # so that module:name finds a file in the current folder
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: runtime.complain(f"warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: runtime.complain(f"warning: {message}")
             more = module.field_flags() if name == "run" else {}
             return commands.call(name, getattr(module, name.replace(" ", "_")), arguments, more)
     except (ValueError, OSError, flags.Error) as error:

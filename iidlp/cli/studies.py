@@ -93,7 +93,7 @@ def replay(
         people: As for `iidlp fit`.
         questions: As for `iidlp fit`.
         workdir: The folder to write to.
-        rules: adaptive, eig, random or module:name.
+        rules: adaptive, random or module:name.
         most: How many questions each person is asked.
         splits: How many times to split the people and their answers afresh.
         held_out: The share of people who are tested, and of their answers that are predicted.
@@ -144,7 +144,7 @@ def study_init(
         pilot: A model.npz from `iidlp fit`.
         people: The first people.
         questions: The candidates of every proposal that is given none.
-        rule: adaptive, population, eig, random or module:name. The default follows the model.
+        rule: adaptive, population, random or module:name. The default follows the model.
         seed: Of every proposal and fit.
     """
     Study.create(

@@ -112,42 +112,6 @@ class PredictiveGain(struct.PyTreeNode):
         return epig(answer_key, period.behaviour, own, period.candidates, targets, designs)
 
 
-class PersonalGain(struct.PyTreeNode):
-    """What each person's answer would reveal about their own answers to the other candidates.
-
-    It is for models with individual deviations, where the aim is to know each person.
-
-    Attributes:
-        targets: The most candidates to average over.
-        draws: The most posterior draws to use.
-    """
-
-    targets: int = static(32)
-    draws: int = static(512)
-
-    needs: ClassVar[Feature] = Feature.UNCERTAINTY
-
-    def __post_init__(self) -> None:
-        trees.require_counts(self, "targets", "draws")
-
-    def __call__(self, key: Key, period: Period) -> Array:
-        """Scores [D, N]."""
-        draw_key, answer_key, target_key = jax.random.split(key, 3)
-        draws, people = period.draw(draw_key, self.draws), len(period.contexts)
-        count = trees.length(period.given, "candidates")
-        chosen = jax.random.permutation(target_key, count)[: self.targets]
-
-        def one(seat: Array) -> Array:
-            own = trees.take(draws, (slice(None), seat[None]))
-            again = jax.tree.map(lambda leaf: leaf.repeat(len(chosen), 1), own)
-            targets = trees.take(estimate.for_person(period.given, seat), chosen)
-            candidates = estimate.for_person(period.candidates, seat)
-            return epig(answer_key, period.behaviour, own, candidates, again, targets)[:, 0]
-
-        item_bytes = 16 * period.candidate_count * self.draws
-        return blocks.map_blocks(one, jnp.arange(people), item_bytes, None).T
-
-
 class PredictiveEntropy(struct.PyTreeNode):
     """PreEntropy: the entropy of each person's answer under one set of weights."""
 

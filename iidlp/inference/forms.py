@@ -51,7 +51,8 @@ class Structured:
         """The weights that the latents stand for, as nested dictionaries."""
         weights: Weights = {}
         if names := self.structure.having("shared", "linear"):
-            levels, _ = level_and_size(*[latents["levels"]] * 2, scaling.restricted(names))
+            own = latents["levels"]
+            levels, _ = level_and_size(own, 0 * own, scaling.restricted(names))
             weights["levels"] = dict(zip(names, levels, strict=True))
         if names := self.structure.having("linear"):
             slopes = 0.25 * jnp.sinh(1.5 * latents["slopes"]) / max(len(scaling.centre), 1) ** 0.5

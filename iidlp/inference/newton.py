@@ -96,7 +96,8 @@ class Newton(struct.PyTreeNode):
         items = trees.numbered_keys(key, len(panel.seat)), panel, now.proposal
 
         def block(item: Tree) -> Block:
-            return Block.of(item[0], coordinates, *item[1:], here, 4 * -(-self.points * size // 4))
+            count = 4 * -(-self.points * size // 4)  # two halves of antithetic pairs
+            return Block.of(item[0], coordinates, item[1], item[2], here, count)
 
         def add(totals: Tree, item: Tree) -> tuple[Tree, Array]:
             values, *terms = block(item).derivatives(here[0])

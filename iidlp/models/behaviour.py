@@ -151,11 +151,15 @@ class Behaviour:
                 known = ", ".join(self.parameters)
                 raise ValueError(f"unknown parameter {name!r}: choose from {known}")
 
-    def _require_in_range(self, name: str, value: float, *, closed: bool) -> None:
+    def range_of(self, name: str) -> tuple[float, float]:
+        """The least and the greatest value of a parameter."""
         self.require_parameters([name])
         with jax.ensure_compile_time_eval():
-            ends = dict(self.constraints)[name](jnp.array([-jnp.inf, jnp.inf]))
-        low, high = sorted(ends.tolist())
+            ends = dict(self.constraints)[name](jnp.array([-jnp.inf, jnp.inf])).tolist()
+        return min(ends), max(ends)
+
+    def _require_in_range(self, name: str, value: float, *, closed: bool) -> None:
+        low, high = self.range_of(name)
         outside = value < low or value > high or (not closed and value in (low, high))
         if outside or not math.isfinite(value):
             raise ValueError(f"{name} lies between {low:g} and {high:g}, so it cannot be {value}")

@@ -1,6 +1,7 @@
 """A network in which each hidden parameter has a form of its own."""
 
 import dataclasses
+from typing import cast
 
 import jax.numpy as jnp
 
@@ -40,7 +41,7 @@ class Structure:
 
     def init(self, key: Key, contexts: Array) -> Weights:
         """Zeros for the levels and the slopes, and random weights for the network."""
-        weights = {
+        weights: Weights = {
             "levels": {name: jnp.zeros(()) for name in self.having("shared", "linear")},
             "slopes": {name: jnp.zeros(contexts.shape[1]) for name in self.having("linear")},
         }
@@ -52,7 +53,7 @@ class Structure:
         """Maps contexts [N, F] to one output [N] per parameter."""
         outputs = affine_outputs(weights, contexts.T)
         if names := self.having("network"):
-            outputs.update(MLP(names).apply(weights["network"], contexts))
+            outputs |= cast(Hidden, MLP(names).apply(weights["network"], contexts))
         return outputs
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base import trees
-from iidlp.base.types import Array, Hidden, Key
+from iidlp.base.types import Array, Hidden, Key, Tree
 from iidlp.design import loop
 from iidlp.design.method import Method
 from iidlp.inference.fitting import Fit
@@ -52,7 +52,7 @@ def replay_person(
         logs = under_each_draw(model.behaviour, own, held_out.design, held_out.answer)
         return own, -jax.vmap(log_mean)(logs).mean(where=held_out.mask)
 
-    def step(asked: Array, number: Array) -> tuple[Array, tuple[Array, Array]]:
+    def step(asked: Array, number: Array) -> tuple[Array, Tree]:
         draw_key, pick_key = jax.random.split(jax.random.fold_in(key, number))
         own, nll = assess(draw_key, asked)
         state = loop.init(
@@ -64,5 +64,5 @@ def replay_person(
         )
         return asked.at[chosen.candidate].max(chosen.wanted), (nll, state.status)
 
-    _, (nll, status) = jax.lax.scan(step, jnp.zeros_like(pool.mask), jnp.arange(questions + 1))
-    return nll, jnp.bitwise_or.reduce(status)
+    _, steps = jax.lax.scan(step, jnp.zeros_like(pool.mask), jnp.arange(questions + 1))
+    return steps[0], jnp.bitwise_or.reduce(steps[1])

@@ -69,7 +69,7 @@ class Answers:
         mask = (np.arange(capacity) < len(self)) & ~np.isnan(rows.answers)
         answers = np.nan_to_num(rows.answers).astype(np.int32 if form.options else float)
         columns = rows.people.astype(np.int32), rows.contexts, form.shape(rows.designs), answers
-        return jax.device_put(History(*columns, mask, np.int32(len(self))))
+        return History(*jax.device_put((*columns, mask, np.int32(len(self)))))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

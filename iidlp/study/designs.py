@@ -64,8 +64,7 @@ class Format:
     def names(self) -> list[str]:
         """Of a design's V numbers."""
         if not self.attributes:
-            design = self.spec.design
-            return list(design.values()) if isinstance(design, dict) else np.ravel(design).tolist()
+            return self.spec.design_cells()
         parts = list(self.attributes)
         if self._outcomes:
             parts = [
@@ -88,7 +87,7 @@ class Format:
         each = (self._outcomes, 2) if self._outcomes else (len(self.attributes),)
         options = rows[:, :-count].reshape(len(rows), count, *each)
         limited = self.spec.option or any(option.available for option in self.options)
-        return Menu(options, self.offered(rows)) if limited else options
+        return Menu._make([options, self.offered(rows)]) if limited else options
 
     def read(self, table: Table, places: NDArray[Any] | None = None) -> NDArray[Any]:
         """Rows [R, V]. If each option has a row of its own, `places` [R, K] gives it or -1."""

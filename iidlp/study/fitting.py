@@ -67,7 +67,11 @@ def fit(
         testing = pool.submit(test) if tested.any() else None
         result, info = fit_answers(key, form, model, data)
     fitted = FittedModel(form.spec, covariates, result)
-    facts = {"people": count, "answers": len(data), "rows_without_an_answer": unanswered}
+    facts: dict[str, Any] = {
+        "people": count,
+        "answers": len(data),
+        "rows_without_an_answer": unanswered,
+    }
     facts |= diagnostics(info)
     if form.spec.inference == "maximum_likelihood":
         facts["log_likelihood"] = -float(info.loss) * len(data)

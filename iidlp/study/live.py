@@ -333,7 +333,7 @@ class Study:
         return (
             keys
             | {k: v for k, v in cells.items() if header_of(k) not in _OWN_COLUMNS}
-            | {spec.answer: answer}
+            | {str(spec.answer): answer}
         )
 
     def _frame(self, asks: Sequence[Any]) -> pd.DataFrame:

@@ -12,12 +12,8 @@ def calibration(bins: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(4.8, 4.4), layout="constrained")
     axes = figure.subplots()
     for name, rows in bins.groupby("option", sort=False):
-        axes.errorbar(
-            *(rows[column] for column in ("predicted", "observed", "error")),
-            fmt="o-",
-            ms=4,
-            label=_plain(name),
-        )
+        points = rows["predicted"], rows["observed"], rows["error"]
+        axes.errorbar(*points, fmt="o-", ms=4, label=_plain(name))
     axes.axline((bins["predicted"].min(),) * 2, slope=1, color="0.6", lw=0.8, zorder=0)
     axes.legend(frameon=False)
     axes.set_title("Held-out people, ± standard error", fontsize="medium")
@@ -47,6 +43,7 @@ def curves(points: pd.DataFrame) -> Figure:
         else:
             axes.fill_between(places, rows["lower"], rows["upper"], alpha=0.25, lw=0)
             axes.plot(places, rows["estimate"], ".-")
+            axes.locator_params(axis="x", nbins=4)
         _finish(axes, covariate, parameter)
         axes.label_outer()
     return figure

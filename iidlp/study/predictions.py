@@ -95,7 +95,8 @@ def assess(
     for first, draws, places in _chunks(fitted, key, contexts, numbers, own, seats):
         if level is not None:
             estimates.append(_estimates(fitted, draws, level).iloc[: len(contexts) - first])
-        for start in range(0, len(places) if asked else 0, _ROWS):
+        for start in range(0, len(places), _ROWS):
+            assert asked is not None
             part = np.resize(places[start : start + _ROWS], _ROWS)
             answers = asked.answers[part].astype(np.int32 if form.options else float)
             rows = seats[part] - first, form.shape(asked.designs[part]), answers
@@ -104,6 +105,11 @@ def assess(
         row = int(np.argmin(np.isfinite(outcomes).all(1))) + 1
         raise ValueError(f"the behaviour gives no finite prediction for question {row}")
     return pd.concat(estimates) if estimates else pd.DataFrame(), outcomes, nll
+
+
+def median_and_interval(draws: NDArray[Any], level: float) -> NDArray[Any]:
+    """[3, ...] from draws [S, ...]. A ratio of parameters has a median, but may have no mean."""
+    return np.quantile(draws, [0.5, (1 - level) / 2, (1 + level) / 2], axis=0, method="weibull")
 
 
 def with_derived(fitted: Learnt, hidden: Hidden) -> dict[str, NDArray[Any]]:
@@ -141,9 +147,9 @@ def _chunks(
 
 
 def _estimates(fitted: Learnt, draws: Draws, level: float) -> pd.DataFrame:
-    shares, columns = [0.5, (1 - level) / 2, (1 + level) / 2], {}
+    columns: dict[str, Any] = {}
     for name, values in with_derived(fitted, draws).items():
-        ends = np.quantile(values.T, shares, axis=1, method="weibull")
+        ends = median_and_interval(values, level)
         columns |= dict(zip((name, f"{name}_lower", f"{name}_upper"), ends, strict=True))
     return pd.DataFrame(columns)
 

@@ -76,12 +76,12 @@ def pick(
         _, asked, diagnostics = loop.propose(
             own_key,
             loop.init(own_key, fitted.model, method, history, fit=fit),
-            contexts[seats],
+            jax.device_put(contexts[seats]),
             _offered(fitted, candidates, places),
             people=numbers[seats],
             questions=min(count, width),
             pending=_pending(fitted, known.take(slice(len(people), None))) if together else None,
-            allowed=np.stack(list(masks.values()), 1),
+            allowed=jax.device_put(np.stack(list(masks.values()), 1)),
             refit=False,
         )
         picks, wanted, scores = jax.device_get((asked.candidate, asked.wanted, diagnostics.scores))
@@ -102,4 +102,4 @@ def _pending(fitted: Learnt, asked: Answers) -> Questions:
     rows = asked.take(np.flatnonzero(np.isnan(asked.answers))[-_MOST_PENDING:])
     nothing = np.zeros(len(rows), np.int32)
     designs = fitted.form.shape(rows.designs) if len(rows) else None
-    return jax.device_put(Questions(rows.people, rows.contexts, nothing, designs, nothing == 0))
+    return Questions(*jax.device_put((rows.people, rows.contexts, nothing, designs, nothing == 0)))

@@ -107,7 +107,7 @@ def replay(
         answers: As for `fit`.
         people: As for `fit`.
         questions: As for `fit`.
-        rules: `adaptive`, `eig`, `random`, or a `Method` as `module:name`.
+        rules: `adaptive`, `random`, or a `Method` as `module:name`.
         most: How many questions each person is asked.
         splits: How many times to split the people and their answers afresh.
         held_out: The share of people who are tested, and of their answers that are predicted.

@@ -11,8 +11,7 @@ from iidlp.models.model import Model
 POPULATION = "population"
 
 _RULES = {
-    "adaptive": Method(Bayes(), criteria.PersonalGain(), Complementary()),
-    "eig": Method(Bayes(), criteria.own_information, Complementary()),
+    "adaptive": Method(Bayes(), criteria.own_information, Complementary()),
     POPULATION: Method(Bayes(), criteria.PredictiveGain(), Complementary()),
     "random": Method(None, criteria.random_scores_per_person, best_per_person),
 }

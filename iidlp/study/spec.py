@@ -97,10 +97,14 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             options.append(Option(name, tuple(map(label_of, labels)), attributes, available))
         return options
 
-    def design_columns(self) -> list[str]:
-        """The columns that hold a design's numbers."""
+    def design_cells(self) -> list[str]:
+        """The columns of a design that is not a menu of options."""
         design = self.design or []
-        cells = _listed(list(design.values()) if isinstance(design, dict) else design)
+        return _listed(list(design.values()) if isinstance(design, dict) else design)
+
+    def design_columns(self) -> list[str]:
+        """The columns that hold any design's numbers."""
+        cells: list[Cell] = [*self.design_cells()]
         for option in self.listed():
             cells += [cell for group in option.attributes.values() for cell in group]
         return list(dict.fromkeys(cell for cell in cells if isinstance(cell, str)))

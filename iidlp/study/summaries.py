@@ -4,9 +4,11 @@ The typical person has no deviation, and the mean over people of each parameter'
 constraint. For a positive parameter that is a geometric mean.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -16,11 +18,11 @@ from scipy.stats import qmc
 from iidlp.base import blocks
 from iidlp.base.types import Array, Hidden
 from iidlp.inference.predictive import network_bytes
-from iidlp.inference.surfaces import Surfaces
-from iidlp.models.behaviour import real
+from iidlp.inference.surfaces import Surface, Surfaces
+from iidlp.models.model import deviate
 from iidlp.study import encoding as encodings
 from iidlp.study.answers import Learnt
-from iidlp.study.predictions import with_derived
+from iidlp.study.predictions import median_and_interval, with_derived
 
 _PEOPLE = 512
 _DEVIATIONS = 4  # per sampled person
@@ -41,7 +43,7 @@ def population_draws(fitted: Learnt, contexts: NDArray[Any]) -> tuple[pd.DataFra
     def typical(place: slice | None = None, features: Any = 0) -> dict[str, NDArray[Any]]:
         changed = sample.copy()
         changed[:, place or slice(0)] = features
-        return with_derived(fitted, _typical(fitted.population, changed))
+        return with_derived(fitted, _typical(fitted.population, changed, {}, 0))
 
     quantities = {"typical": typical(), **_spreads(fitted, sample)}
     curves: dict[tuple[str, Any], Any] = {}
@@ -84,9 +86,8 @@ def population_draws(fitted: Learnt, contexts: NDArray[Any]) -> tuple[pd.DataFra
 
 def intervals(draws: pd.DataFrame, level: float) -> pd.DataFrame:
     """The median and the central interval of each column, as a row."""
-    shares = {"estimate": 0.5, "lower": (1 - level) / 2, "upper": (1 + level) / 2}
-    ends = np.quantile(draws.to_numpy(), list(shares.values()), axis=0, method="weibull")
-    return pd.DataFrame(ends.T, draws.columns, list(shares))
+    ends = median_and_interval(draws.to_numpy(), level)
+    return pd.DataFrame(ends.T, draws.columns, ["estimate", "lower", "upper"])
 
 
 def _change(before: dict[str, Any], after: dict[str, Any], step: float) -> dict[str, Any]:
@@ -106,38 +107,54 @@ def _spreads(fitted: Learnt, sample: NDArray[Any]) -> dict[str, dict[str, NDArra
     contexts = sample.repeat(_DEVIATIONS, 0)
     scores = special.ndtri(qmc.Sobol(len(spread) + 1, seed=0).random(len(contexts))).T
     hidden = _people(fitted.population, spread, contexts, dict(zip(spread, scores, strict=False)))
-    values, units = with_derived(fitted, hidden), fitted.population.scaling.units
-    ends = {name: np.quantile(values[name], [0.1, 0.9], axis=1) for name in values}
-    kinds = dict(fitted.model.behaviour.constraints)
-    return {
+    ends = {n: np.quantile(v, [0.1, 0.9], axis=1) for n, v in with_derived(fitted, hidden).items()}
+    quantities = {
         "10th percentile": {name: pair[0] for name, pair in ends.items()},
         "90th percentile": {name: pair[1] for name, pair in ends.items()},
-        "deviation sd": {
-            name: np.asarray(size * units.get(name, 1.0) if kinds[name] is real else size, float)
-            for name, size in spread.items()
-        },
     }
+    behaviour = fitted.model.behaviour
+    below, above = (_typical(fitted.population, sample, spread, sign) for sign in (-1, 1))
+    for name in spread:
+        low, high = np.asarray(below[name], float), np.asarray(above[name], float)
+        if min(behaviour.range_of(name)) < 0 < max(behaviour.range_of(name)):
+            quantities.setdefault("deviation sd", {})[name] = abs(high - low) / 2
+        else:
+            quantities.setdefault("deviation sd of log", {})[name] = abs(np.log(high / low)) / 2
+    return quantities
+
+
+def _typical(population: Surfaces, contexts: Any, spread: Hidden, score: float) -> Hidden:
+    """The typical person's parameters [S], with a deviation of `score` times each `spread`."""
+    shifts = {name: score * size for name, size in spread.items()}
+    return _constrained(population, _mean_outputs(population, contexts), shifts)
 
 
 @jax.jit
-def _typical(population: Surfaces, contexts: Array) -> Hidden:
-    def one(index: Array) -> Hidden:
-        outputs = population.draw(None, index).outputs(contexts)
-        return population.scaling.constrain({name: out.mean() for name, out in outputs.items()})
+def _constrained(population: Surfaces, outputs: Hidden, shifts: Hidden) -> Hidden:
+    return population.scaling.constrain(deviate(outputs, shifts))
 
-    return _over_draws(one, population, len(contexts))
+
+@jax.jit
+def _mean_outputs(population: Surfaces, contexts: Array) -> Hidden:
+    return _over_draws(
+        lambda surface, _: jax.tree.map(jnp.mean, surface.outputs(contexts)), population, contexts
+    )
 
 
 @jax.jit
 def _people(population: Surfaces, spread: Hidden, contexts: Array, scores: Hidden) -> Hidden:
-    def one(index: Array) -> Hidden:
-        shifts = {name: spread[name][index] * scores[name] for name in spread}
-        return population.draw(None, index)(contexts, shifts)
+    def one(surface: Surface, index: Array) -> Hidden:
+        return surface(contexts, {name: spread[name][index] * scores[name] for name in spread})
 
-    return _over_draws(one, population, len(contexts))
+    return _over_draws(one, population, contexts)
 
 
-def _over_draws(function: Any, population: Surfaces, people: int) -> Hidden:
-    item_bytes = network_bytes(population.draw(None, 0).weights, people)
+def _over_draws(
+    function: Callable[[Surface, Array], Hidden], population: Surfaces, contexts: Array
+) -> Hidden:
+    key, indices = jax.random.key(0), jnp.arange(population.count)  # Stored draws ignore the key.
+    item_bytes = network_bytes(population.draw(key, indices[0]).weights, len(contexts))
     with jax.default_matmul_precision("highest"):
-        return blocks.map_blocks(function, jax.numpy.arange(population.count), item_bytes, None)
+        return blocks.map_blocks(
+            lambda i: function(population.draw(key, i), i), indices, item_bytes, None
+        )
