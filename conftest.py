@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import distrax
@@ -8,8 +9,14 @@ import pytest
 
 import iidlp
 
-# The launcher would otherwise keep its compiled programs in the user's cache folder.
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", "")
+
+def pytest_configure(config):
+    """Workers and child processes share compiled programs, apart from the user's cache folder."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        jax.config.update("jax_compilation_cache_dir", folder.name)
 
 
 @pytest.fixture(autouse=True)
@@ -17,9 +24,18 @@ def _docstring_names(doctest_namespace):
     doctest_namespace.update(distrax=distrax, iidlp=iidlp, jax=jax, jnp=jnp)
 
 
+def _data(name):
+    folder = Path(os.environ.get("IIDLP_DATA", Path(__file__).parent.parent / "shared" / "data"))
+    if not (folder / name).is_dir():
+        pytest.skip("other people's data is not distributed with iidlp: see docs/reproduction.md")
+    return folder / name
+
+
 @pytest.fixture(scope="session")
 def published_data():
-    folder = Path(os.environ.get("IIDLP_DATA", Path(__file__).parent.parent / "shared" / "data"))
-    if not (folder / "published").is_dir():
-        pytest.skip("the authors' data is not distributed with iidlp: see docs/reproduction.md")
-    return folder / "published"
+    return _data("published")
+
+
+@pytest.fixture(scope="session")
+def human_data():
+    return _data("human")

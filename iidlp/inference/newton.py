@@ -30,7 +30,8 @@ class _Progress(NamedTuple):
     position: Array
     proposal: Proposal
     loss: Array
-    root: Array  # [W, W], of the posterior's covariance
+    origin: Array  # where the last step began
+    root: Array  # [W, W], of the covariance there
 
 
 class Newton(struct.PyTreeNode):
@@ -71,7 +72,7 @@ class Newton(struct.PyTreeNode):
         coordinates = Coordinates.of(model, history, self.pilot)
         start_key, key = jax.random.split(key)
         start = 0.3 * jax.random.normal(start_key, (coordinates.size,))
-        return self._draw(key, coordinates, start, jnp.eye(coordinates.size))
+        return self._draw(key, coordinates, start, start, jnp.eye(coordinates.size))
 
     def update(self, key: Key, model: Model, fit: Fit, history: History) -> tuple[Fit, FitInfo]:
         """Climbs from the last mode to that of `history`."""
@@ -84,11 +85,13 @@ class Newton(struct.PyTreeNode):
         done = jax.lax.while_loop(
             lambda now: (now.calm < 2) & (now.steps < self.max_steps) & jnp.isfinite(now.loss),
             lambda now: self._step(jax.random.fold_in(key, now.steps), coordinates, panel, now),
-            _Progress(none, none, jnp.ones(()), fit.sampler, prior, jnp.zeros(()), root),
+            _Progress(
+                none, none, jnp.ones(()), fit.sampler, prior, jnp.zeros(()), fit.sampler, root
+            ),
         )
         loss = jnp.where(jnp.isfinite(done.root).all(), done.loss, jnp.nan)
         info = FitInfo.of(loss / jnp.maximum(history.mask.sum(), 1), done.steps)
-        fit = self._draw(draw_key, coordinates, done.position, done.root)
+        fit = self._draw(draw_key, coordinates, done.position, done.origin, done.root)
         return fit, info.replace(converged=done.calm >= 2)
 
     def _step(self, key: Key, coordinates: Coordinates, panel: Panel, now: _Progress) -> _Progress:
@@ -137,14 +140,23 @@ class Newton(struct.PyTreeNode):
         enough = (0.15 if size else 0.02) * jnp.sum(abs(information) / precision) + rounding
         calm = jnp.where(gain > enough, 0, now.calm + 1)
         root = axes * jax.lax.rsqrt(precision)
-        return _Progress(now.steps + 1, calm, damping, there, proposal, -values.sum(), root)
+        return _Progress(
+            now.steps + 1, calm, damping, there, proposal, -values.sum(), now.position, root
+        )
 
-    def _draw(self, key: Key, coordinates: Coordinates, mode: Array, root: Array) -> Fit:
-        """Draws in antithetic pairs, so that their mean is the mode."""
+    def _draw(
+        self, key: Key, coordinates: Coordinates, mode: Array, origin: Array, root: Array
+    ) -> Fit:
+        """Draws in antithetic pairs, with the exact mean and, given enough, covariance.
+
+        The network is expanded at `origin`, since ridges run another way even a short step on.
+        """
         noise = jax.random.normal(key, (-(-self.draws // 2), coordinates.size))
+        if len(noise) > coordinates.size:
+            noise = jnp.linalg.qr(noise)[0] * len(noise) ** 0.5
         offsets = jnp.matmul(jnp.concatenate([noise, -noise]), root.T, precision="highest")
-        (weights, log_spread), change = jax.linearize(coordinates.expand, mode)
-        changes, spread_changes = jax.vmap(change)(offsets)
+        (weights, log_spread), change = jax.linearize(coordinates.expand, origin)
+        changes, spread_changes = jax.vmap(change)(mode - origin + offsets)
         at = jax.tree.map(lambda w, c: jnp.broadcast_to(w, c.shape), weights, changes)
         hierarchy = Linearised(hierarchy_of(coordinates.model))
         population = Surfaces({"at": at, "change": changes}, coordinates.scaling, hierarchy)

@@ -11,6 +11,7 @@ from iidlp.base.types import Array, Hidden, Rate, Tree, Weights
 from iidlp.inference.centring import Anchor, Terms, person_terms
 from iidlp.inference.hamiltonian import Chains, Target
 from iidlp.inference.surfaces import Coordinates
+from iidlp.models import answers as answer_kinds
 from iidlp.models.history import History
 from iidlp.models.model import row_log_probability
 from iidlp.models.panel import Layout, deal
@@ -57,6 +58,13 @@ def repeated_people(coordinates: Coordinates, history: History, layout: Layout) 
     panel, size = trees.take(deal(history, layout), 0), coordinates.size
     features = coordinates.scaling.standardise(panel.context).T
 
+    # One sharp choice cuts a person's posterior off at an edge, which is steep but leaves it wide.
+    counts = panel.by_person(panel.live.sum(0), layout.people)
+    listed = answer_kinds.count_answers(
+        answer_kinds.probe(coordinates.model.behaviour, trees.take(history.design, 0))
+    )
+    sharpest = 1 + counts**2 / 8 if listed else None
+
     def personal(vector: Array) -> Array:
         return vector[size:].reshape(layout.people, -1).T
 
@@ -65,7 +73,7 @@ def repeated_people(coordinates: Coordinates, history: History, layout: Layout) 
         return coordinates.outputs(weights, features), log_spread[:, None]
 
     def target(power: Rate, chain: Chains) -> Target:
-        firmness = 1 - 1 / jnp.maximum(personal(chain.curvature), 1)
+        firmness = 1 - 1 / jnp.clip(personal(chain.curvature), 1, sharpest)
         anchor = Anchor(*population(chain.position), firmness)
 
         def terms(position: Array) -> Terms:

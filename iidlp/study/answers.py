@@ -108,7 +108,9 @@ def learner_for(
             f'a person\'s context varies, which needs inference = "sampling", not "{kind}"'
         )
     if kind == "sampling" or (kind == "auto" and (varying or len(answers) <= MOST_SAMPLED)):
-        return SAMPLER.replace(pilot=pilot)
+        # Few answers may all fit without noise. That needs longer trajectories, which are cheap.
+        steps = 32 if len(answers) <= SMALL_HISTORY else SAMPLER.leapfrog_steps
+        return SAMPLER.replace(pilot=pilot, leapfrog_steps=steps)
     return Newton(pilot=pilot, prior_weight=1e-4 if kind == "maximum_likelihood" else 1.0)
 
 

@@ -71,8 +71,8 @@ def predict(
         frame = frame.assign(**{named: rows.table[named].texts()} if named else {})
         frame = frame.join(pd.DataFrame(rows.designs, columns=form.names)) if not named else frame
         names = [f"p_{option.name}" for option in form.options] or ["expected_answer"]
-        frame[names] = outcomes
-    return frame.join(estimates.iloc[seats].reset_index(drop=True), rsuffix="_parameter")
+        frame[names] = outcomes.astype(np.float32)
+    return pd.concat([frame, estimates.iloc[seats].reset_index(drop=True)], axis=1)
 
 
 def assess(
@@ -151,7 +151,7 @@ def _estimates(fitted: Learnt, draws: Draws, level: float) -> pd.DataFrame:
     for name, values in with_derived(fitted, draws).items():
         ends = median_and_interval(values, level)
         columns |= dict(zip((name, f"{name}_lower", f"{name}_upper"), ends, strict=True))
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, dtype=np.float32)
 
 
 @jax.jit

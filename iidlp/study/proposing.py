@@ -88,7 +88,11 @@ def pick(
         scores = np.broadcast_to(scores.reshape(width, -1), places.shape)
         rows = zip(np.flatnonzero(wanted) // min(count, width), picks[wanted], strict=True)
         for column, choice in dict.fromkeys(rows):
-            yield people[seats[column]], int(places[choice, column]), float(scores[choice, column])
+            yield (
+                people[seats[column]],
+                int(places[choice, column]),
+                float(f"{scores[choice, column]:.7g}"),
+            )
 
 
 def _offered(fitted: Learnt, candidates: Candidates, places: NDArray[Any]) -> Any:

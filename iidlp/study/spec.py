@@ -1,6 +1,7 @@
 """The spec: which columns hold what, and which model to fit. docs/spec.md describes each field."""
 
 import dataclasses
+import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -117,7 +118,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 SpecSource: TypeAlias = Spec | Mapping[str, Any] | str | Path
-"""A TOML file's name, or its content as a dictionary."""
+"""A TOML or JSON file's name, or its content as a dictionary."""
 
 
 def load_spec(source: SpecSource) -> Spec:
@@ -127,7 +128,8 @@ def load_spec(source: SpecSource) -> Spec:
     name = "the spec" if isinstance(source, Mapping) else str(source)
     try:
         if not isinstance(source, Mapping):
-            source = tomllib.loads(Path(source).expanduser().read_text("utf-8-sig"))
+            parse = json.loads if name.endswith(".json") else tomllib.loads
+            source = dict(parse(Path(source).expanduser().read_text("utf-8-sig")))
         fields = dict(source)
         if isinstance(fields.get("behaviour"), Behaviour):
             fields["behaviour"] = plugins.name_of(fields["behaviour"], fields["behaviour"].function)

@@ -1,0 +1,211 @@
+import concurrent.futures
+import contextlib
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from iidlp import study
+from iidlp.study import Study
+
+STORED = Path(__file__).parent / "format1"
+WRITER = """
+import sys
+from iidlp.study import Study, recording
+
+live, first, hang = Study(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
+record = recording.record
+
+def stall(connection, *rest):
+    connection.execute("PRAGMA cache_size = 0")  # so that uncommitted pages reach the file
+    record(connection, *rest)
+    connection.execute("UPDATE asks SET cells = zeroblob(50000)")
+    print("stalled", flush=True)
+    input()
+
+print("ready", flush=True)
+input()
+for ask in range(first, first + 40):
+    if hang and ask == first + 5:
+        recording.record = stall
+    print(live.record({"ask": ask, "choice": "now"}).new, flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    study.write_example(folder := tmp_path_factory.mktemp("example"))
+    tables = {name: folder / f"{name}.csv" for name in ("people", "questions")}
+    Study.create(folder / "study.db", spec=folder / "spec.toml", **tables).propose(count=2)
+    return folder
+
+
+@pytest.fixture
+def live(example, tmp_path):
+    """A study of 30 people with 60 open questions."""
+    return Study(shutil.copy(example / "study.db", tmp_path))
+
+
+def answered(live):
+    return live.export().dropna(subset="choice").set_index("ask")["choice"].to_dict()
+
+
+def test_late_missing_and_repeated_answers(live):
+    replies = study.respond(live.export())
+    assert live.record(
+        replies[:10].assign(choice=replies["choice"][:10].where(replies.index[:10] > 1))
+    ) == (8, 0, 0, 2)
+    live.propose(refit=False)
+    assert live.record(pd.concat([replies[5:15], replies[14:15]]).drop(columns="ask")) == (
+        5,
+        6,
+        0,
+        0,
+    )
+    assert answered(live) == dict(zip(range(3, 16), replies["choice"][2:15], strict=True))
+    assert (
+        live.status().items() >= {"periods": 2, "asked": 90, "answered": 13, "pending": 77}.items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"ask": 1, "choice": "later"}, "row 1, column 'choice': 'later' differs from an earlier"),
+        ({"ask": 2, "choice": "soon"}, "row 1, column 'choice': 'soon' is not among"),
+        ({"ask": 99, "choice": "now"}, "row 1, column 'ask': '99' was not asked"),
+        (
+            {"ask": 3, "choice": "now"},
+            "row 1, column 'person': 'p61' is not the person of that ask",
+        ),
+    ],
+)
+def test_a_faulty_table_records_nothing(live, row, message):
+    with pytest.raises(ValueError, match=message):
+        live.record(pd.DataFrame([{"ask": 1, "choice": "now"}, row]).assign(person="p61"))
+    assert not answered(live)
+
+
+def test_a_replaced_answer_counts_once_and_is_kept(live):
+    live.record({"ask": 1, "choice": "now"})
+    assert live.record({"ask": 1, "choice": "Later"}, replace=True).replaced == 1
+    assert answered(live) == {1: "later"}
+    with contextlib.closing(sqlite3.connect(live.path)) as connection:
+        assert connection.execute("SELECT answer FROM answers").fetchall() == [(0,), (1,)]
+
+
+def test_questions_follow_a_newcomer_s_answers_and_never_repeat(live):
+    rates = {}
+    for choice in ("now", "later"):
+        asks = []
+        while asked := live.ask({"person": choice, "age": 40, "income": None, "job": "student"}):
+            live.record(asked | {"choice": choice})
+            asks.append(asked)
+        assert len({asked["question"] for asked in asks}) == len(asks) == 30
+        rates[choice] = [(a["amount_later"] / a["amount_now"] - 1) / a["days"] for a in asks]
+    assert np.median(rates["now"][1:5]) > 5 * np.median(rates["later"][1:5])
+    estimates = live.estimates().set_index("person")
+    assert estimates["rate_lower"]["now"] > 10 * estimates["rate_upper"]["later"]
+    assert live.propose(pd.DataFrame({"person": ["now"]}), refit=False).empty
+    assert len(live.propose(pd.DataFrame({"person": ["now"]}), refit=False, repeat=True)) == 1
+
+
+@pytest.mark.parametrize("rule", ["random", "population"])
+def test_candidates_may_differ_by_person(live, rule):
+    own = pd.DataFrame({"person": ["p61", "p61", "p61", "p62"], "question": ["a", "b", "c", "a"]})
+    own = own.assign(amount_now=[10, 20, 30, 40], amount_later=50, days=30, wording="Which?")
+    people = pd.DataFrame({"person": ["p61", "p62", "p63"]})
+    asked = live.propose(people, own, count=2, rule=rule)
+    assert asked["person"].tolist() == ["p61", "p61", "p62"]
+    assert len(asked.merge(own).drop_duplicates(["person", "question"])) == 3
+    assert live.export()["rule"].tolist() == ["adaptive"] * 60 + [rule] * 3
+
+
+@pytest.mark.filterwarnings("error::iidlp.SamplingWarning")
+def test_a_reopened_study_goes_on_as_an_uninterrupted_one(live, tmp_path):
+    other = shutil.copy(live.path, tmp_path / "other.db")
+    for _ in range(2):
+        live.record(study.respond(live.export())[::2])
+        Study(other).record(study.respond(Study(other).export())[::2])
+        pd.testing.assert_frame_equal(live.propose(), Study(other).propose())
+    log = live.export()
+    pd.testing.assert_series_equal(log["score"], Study(other).export()["score"], check_exact=True)
+    assert log["fit"].tolist() == [1] * 60 + [2] * 30 + [3] * 30
+
+
+def test_two_proposers_never_give_anyone_a_question_twice(live):
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        asks = list(pool.map(lambda _: Study(live.path).ask("p61"), range(12)))
+    assert len({asked["question"] for asked in asks}) == 12
+
+
+def start_writers(live, *arguments):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    writers = [
+        subprocess.Popen([sys.executable, "-c", WRITER, live.path, *a], **pipes) for a in arguments
+    ]
+    assert all(writer.stdout.readline() == "ready\n" for writer in writers)
+    for writer in writers:
+        print(file=writer.stdin, flush=True)
+    return writers
+
+
+def test_two_writers_lose_nothing_and_count_nothing_twice(live):
+    outputs = [writer.communicate()[0].split() for writer in start_writers(live, ["1"], ["11"])]
+    assert [len(output) for output in outputs] == [40, 40]
+    assert sum(output.count("1") for output in outputs) == 50
+    assert list(answered(live)) == list(range(1, 51))
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
+def test_a_writer_killed_mid_record_loses_no_acknowledged_answer(live):
+    before, size = live.export()[["ask", "amount_now"]], live.path.stat().st_size
+    with start_writers(live, ["1", "hang"])[0] as writer:
+        assert [writer.stdout.readline() for _ in range(6)] == ["1\n"] * 5 + ["stalled\n"]
+        writer.send_signal(signal.SIGKILL)
+    assert live.path.stat().st_size > size  # The file is half written.
+    assert list(answered(Study(live.path))) == [1, 2, 3, 4, 5]
+    pd.testing.assert_frame_equal(live.export()[["ask", "amount_now"]], before)
+    assert live.record({"ask": 6, "choice": "later"}).new == 1
+
+
+def test_files_that_are_no_study_are_refused_and_left_alone(live, example, tmp_path):
+    content, tables = (
+        live.path.read_bytes(),
+        {n: example / f"{n}.csv" for n in ("people", "questions")},
+    )
+    for name, kept in {"whole": content, "cut": content[:9000], "text": b"a,b\n" * 99}.items():
+        (path := tmp_path / name).write_bytes(kept)
+        with pytest.raises(ValueError, match=r"exists already|cannot use"):
+            Study.create(path, spec=example / "spec.toml", **tables)
+        if name != "whole":
+            with pytest.raises(ValueError, match="cannot use the study"):
+                Study(path)
+        assert path.read_bytes() == kept
+    with contextlib.closing(sqlite3.connect(live.path)) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    with pytest.raises(ValueError, match="needs a newer iidlp"):
+        Study(live.path)
+
+
+def test_a_study_of_format_1_opens_whole_and_goes_on(tmp_path):
+    live = Study(shutil.copy(STORED / "study.db", tmp_path))
+    log = pd.read_csv(STORED / "export.csv")
+    pd.testing.assert_frame_equal(live.export(), log, check_dtype=False)
+    assert live.record(study.respond(log)) == (2, 6, 0, 0)
+    assert live.ask("p61")["question"] not in set(log.query("person == 'p61'")["question"])
+
+
+@pytest.mark.parametrize("name", ["sampling", "newton"])
+def test_a_model_of_format_1_predicts_what_it_did(name):
+    stored = pd.read_csv(STORED / f"{name}.csv")
+    people = stored[["person", "age", "income", "job"]]
+    now = study.load_model(STORED / f"{name}.npz").predict(people)
+    np.testing.assert_allclose(now["sharpness"], stored["sharpness"], rtol=1e-4)
+    np.testing.assert_allclose(now["rate"], stored["rate"], rtol=0.2)  # with fresh deviations
