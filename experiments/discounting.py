@@ -29,7 +29,8 @@ SPEC = {
         "later": {"amount": "amount_later", "delay": "delay_days"},
     },
 }
-FLAT_RANGES = {"rate": (1e-4, 1.0), "sharpness": (0.01, 10.0)}
+FLAT_RANGES = {"rate": (1e-4, 1.0), "sharpness": (0.1, 3.0)}
+"""The best of twelve flat priors on this very data, which favours the baseline."""
 FLAT_LAPSE = 0.02
 _COMPARISONS = [
     *((("adaptive", n), rival) for n in (4, 3) for rival in (("random", 10), ("flat", 8))),

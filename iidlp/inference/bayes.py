@@ -93,8 +93,9 @@ class Bayes(struct.PyTreeNode):
         """Draws from the prior."""
         coordinates = Coordinates.of(model, history, self.pilot)
         positions = jax.random.normal(key, (self.chains, self.draws, coordinates.size))
-        chains = hamiltonian.start_chains(0.7 * positions[:, 0])
-        chains = hamiltonian.resize(chains, coordinates.size + self._deviations(model, history))
+        shape = self.chains, self._deviations(model, history)
+        deviations = jax.random.normal(jax.random.fold_in(key, 1), shape)
+        chains = hamiltonian.start_chains(jnp.hstack([0.7 * positions[:, 0], deviations]))
         fit = coordinates.fit(positions.reshape(-1, coordinates.size))
         return fit.replace(sampler=(chains, jnp.int32(0)))
 
@@ -164,9 +165,9 @@ class Bayes(struct.PyTreeNode):
         """Judges the chains by what they say of people: weights have many equivalent modes."""
 
         def measured(position: Array) -> Array:
-            weights, log_spread = coordinates.expand(position)
+            weights, spreads = coordinates.expand(position)
             outputs = coordinates.outputs(weights, probes)
-            return jnp.vstack([*outputs.values(), log_spread[:, None].repeat(_PROBES, 1)])
+            return jnp.vstack([*outputs.values(), spreads[:, None].repeat(_PROBES, 1)])
 
         values = jax.vmap(measured)(trace.positions.reshape(-1, coordinates.size))
         values = values.reshape(self.chains, self.draws, -1, _PROBES)

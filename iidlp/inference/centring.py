@@ -1,13 +1,13 @@
 """Each person's joint density of deviations and answers, in coordinates that suit that person.
 
-Holding a person's standardised deviation z fixed pins the population's parameters down if they
-answered much. Holding their outputs fixed does so if they answered little. Coordinates e between
-the two leave the population free to move either way:
+A person's output k is μₖ + σₖ (zₖ + Σⱼ βₖⱼ zⱼ), for standard normal z and j < k. Holding z fixed
+pins the population's parameters down if the person answered much. Holding their outputs fixed does
+so if they answered little. Coordinates e between the two leave the population free either way:
 
-    z = (σ₀ / σ)^c e - c (μ - μ₀) / σ
+    zₖ = (σₖ⁰ / σₖ)^c eₖ - c (mₖ - mₖ⁰) / σₖ
 
-Here μ is the person's output before the deviation, σ the spread, and c runs from 0 to 1 as their
-answers come to outweigh the prior. At the anchor (μ₀, σ₀), e is z. Any c gives the same posterior.
+Here mₖ is output k without its own z, and c runs from 0 to 1 as the person's answers come to
+outweigh the prior. At the anchor, marked ⁰, e is z. Any c gives the same posterior.
 """
 
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Anchor(NamedTuple):
     """Where the coordinates are tied, for P individual parameters."""
 
     outputs: Hidden  # [cards]
-    log_spread: Array  # [P, 1]
+    spreads: Array  # [P (P + 1) / 2, 1], as `Coordinates.expand` gives them
     firmness: Array  # [P, N], c
 
 
@@ -41,18 +41,22 @@ def person_terms(
     panel: Panel,
     anchor: Anchor,
     outputs: Hidden,
-    log_spread: Array,
+    spreads: Array,
     position: Array,
 ) -> Terms:
     """The terms of one block at `position` [P, N], given its cards' outputs."""
-    names, people = coordinates.model.individual, position.shape[1]
-    moves = [panel.by_person((outputs[n] - anchor.outputs[n]) * panel.share, people) for n in names]
-    shrink, spread = anchor.firmness * (anchor.log_spread - log_spread), jnp.exp(log_spread)
-    scores = (
-        jnp.exp(shrink) * position
-        - anchor.firmness * jnp.reshape(jnp.array(moves), position.shape) / spread
-    )
-    shifts = dict(zip(names, map(panel.on_cards, spread * scores), strict=True))
+    (size, people), scores, shifts = position.shape, [], {}
+    log_prior = jnp.zeros(people)
+    for k, name in enumerate(coordinates.model.individual):
+        spread, row = jnp.exp(spreads[k]), size + k * (k - 1) // 2
+        shared = spread * sum(spreads[row + j] * scores[j] for j in range(k))
+        anchored = sum(anchor.spreads[row + j] * position[j] for j in range(k))
+        move = panel.by_person((outputs[name] - anchor.outputs[name]) * panel.share, people)
+        move += shared - jnp.exp(anchor.spreads[k]) * anchored
+        shrink = anchor.firmness[k] * (anchor.spreads[k] - spreads[k])
+        scores.append(jnp.exp(shrink) * position[k] - anchor.firmness[k] * move / spread)
+        shifts[name] = panel.on_cards(shared + spread * scores[k])
+        log_prior += shrink - scores[k] ** 2 / 2
     hidden = coordinates.scaling.constrain(deviate(outputs, shifts))
     likelihood = panel.log_likelihood(coordinates.model.behaviour, hidden)
-    return Terms(scores, jnp.sum(shrink - scores**2 / 2, 0), likelihood)
+    return Terms(jnp.array(scores).reshape(position.shape), log_prior, likelihood)

@@ -137,7 +137,10 @@ def cull(chains: Chains, deviations: int = 0) -> Chains:
     """
     misfit = jnp.where(jnp.isnan(chains.misfit), jnp.inf, chains.misfit)
     typical = jnp.argsort(misfit)[len(misfit) // 2 - (len(misfit) == 2)]
-    poor = misfit > misfit[typical] + _POOR_MODE + 4 * deviations**0.5
+    margin = _POOR_MODE + 4 * deviations**0.5
+    if deviations:  # The margin is then too wide for overfitting to explain.
+        typical = jnp.where(misfit[typical] > misfit.min() + margin, jnp.argmin(misfit), typical)
+    poor = misfit > misfit[typical] + margin
     narrow = chains.step_size < _NARROW_MODE * chains.step_size[typical]
     return trees.take(chains, jnp.where(poor | narrow, typical, jnp.arange(len(misfit))))
 

@@ -62,12 +62,12 @@ class Block(NamedTuple):
         log_density -= jnp.log(jnp.diagonal(root)).sum(1)
         return cls(coordinates, panel, features, anchor, proposal, points, log_density)
 
-    def integrate(self, outputs: Hidden, log_spread: Array) -> tuple[Array, Array, Array]:
+    def integrate(self, outputs: Hidden, spreads: Array) -> tuple[Array, Array, Array]:
         """Each person's log-marginal [N], and the points' shares [M, N] and deviations."""
 
         def one(point: Array) -> tuple[Array, Array]:
             deviations, prior, likelihood = person_terms(
-                self.coordinates, self.panel, self.anchor, outputs, log_spread, point
+                self.coordinates, self.panel, self.anchor, outputs, spreads, point
             )
             return prior + self.panel.by_person(likelihood, len(prior)), deviations
 
@@ -82,10 +82,10 @@ class Block(NamedTuple):
         answered = self.panel.by_person(self.panel.share, len(whole)) > 0
         return jnp.where(answered, values, 0), jnp.exp(ratios - whole) / len(ratios), deviations
 
-    def evaluate(self, weights: Weights, log_spread: Array) -> tuple[Array, Proposal]:
+    def evaluate(self, weights: Weights, spreads: Array) -> tuple[Array, Proposal]:
         """The log-marginals [N] at other weights and spreads, and a proposal that suits those."""
         outputs = self.coordinates.outputs(weights, self.features)
-        values, shares, deviations = self.integrate(outputs, log_spread[:, None])
+        values, shares, deviations = self.integrate(outputs, spreads[:, None])
         mean = jnp.sum(shares[:, None] * deviations, 0)
         offsets = deviations - mean
         scatter = jnp.sum(shares[:, None, None] * offsets[:, None] * offsets[:, :, None], 0)
@@ -99,9 +99,9 @@ class Block(NamedTuple):
     def derivatives(self, weights: Weights) -> tuple[Array, Array, Array]:
         """At the anchor: the log-marginals, and their sum's gradient and Gauss-Newton matrix.
 
-        Both are in the flattened weights followed by the log-spreads.
+        Both are in the flattened weights followed by the spreads.
         """
-        names, (size, people) = self.coordinates.model.behaviour.parameters, self.points.shape[1:]
+        names, people = self.coordinates.model.behaviour.parameters, self.points.shape[2]
         flat, unravel = ravel_pytree(weights)
 
         def stacked(flat: Array, features: Array) -> Array:
@@ -112,11 +112,12 @@ class Block(NamedTuple):
 
         def total(outputs: Array, shift: Array) -> tuple[Array, Array]:
             moved = outputs + jax.vmap(self.panel.on_cards)(shift[: len(names)])
-            log_spread = self.anchor.log_spread + shift[len(names) :]
-            values = self.integrate(dict(zip(names, moved, strict=True)), log_spread)[0]
+            spreads = self.anchor.spreads + shift[len(names) :]
+            values = self.integrate(dict(zip(names, moved, strict=True)), spreads)[0]
             return values.sum(), values
 
         # People are independent, so one direction gives a row of every person's own Hessian.
+        size = len(self.anchor.spreads)
         still = jnp.zeros((len(names) + size, people))
         ((by_card, by_person), values), bend = jax.linearize(
             lambda shift: jax.grad(total, (0, 1), has_aux=True)(outputs, shift), still

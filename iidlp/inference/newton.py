@@ -155,12 +155,12 @@ class Newton(struct.PyTreeNode):
         if len(noise) > coordinates.size:
             noise = jnp.linalg.qr(noise)[0] * len(noise) ** 0.5
         offsets = jnp.matmul(jnp.concatenate([noise, -noise]), root.T, precision="highest")
-        (weights, log_spread), change = jax.linearize(coordinates.expand, origin)
+        (weights, spreads), change = jax.linearize(coordinates.expand, origin)
         changes, spread_changes = jax.vmap(change)(mode - origin + offsets)
         at = jax.tree.map(lambda w, c: jnp.broadcast_to(w, c.shape), weights, changes)
         hierarchy = Linearised(hierarchy_of(coordinates.model))
         population = Surfaces({"at": at, "change": changes}, coordinates.scaling, hierarchy)
-        fit = coordinates.fit_with(population, log_spread + spread_changes, mode + offsets)
+        fit = coordinates.fit_with(population, spreads + spread_changes, mode + offsets)
         return fit.replace(sampler=mode)
 
 

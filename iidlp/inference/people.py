@@ -56,8 +56,7 @@ def draw_people(
         return jax.vmap(one)(indices)
 
     def hidden_of(outputs: Hidden, scores: Array) -> Hidden:
-        shifts = {name: draws.spread[name] * z for name, z in zip(names, scores, strict=True)}
-        return model.constrain(example, deviate(outputs, shifts))
+        return model.constrain(example, deviate(outputs, draws.deviation(scores)))
 
     def one_person(person: tuple[Array, Array]) -> Hidden:
         context, number = person

@@ -61,14 +61,18 @@ class Individuals(struct.PyTreeNode):
 
     population: Posterior
     spread: Hidden  # [S] beside stored draws, or []
+    mixing: Array | None = None  # [S, P, P] or [P, P], a root of the correlations, by sorted name
 
     def draw(self, key: Key, index: Array) -> Stranger:
         """A draw of the population, and a key for the deviations."""
         population_key, deviation_key = jax.random.split(key)
         stored = index % self.population.count if isinstance(self.population, Samples) else index
-        spread = {n: jnp.asarray(s)[stored] if jnp.ndim(s) else s for n, s in self.spread.items()}
+        names = sorted(self.spread)
+        spread = jnp.stack(jnp.broadcast_arrays(*(self.spread[name] for name in names)), -1)
+        root = spread[..., None] * (jnp.eye(len(names)) if self.mixing is None else self.mixing)
+        loadings = dict(zip(names, root[stored] if root.ndim == 3 else root, strict=True))
         weights = self.population.draw(population_key, stored)
-        return Stranger(weights, spread, jax.random.fold_in(deviation_key, index))
+        return Stranger(weights, loadings, jax.random.fold_in(deviation_key, index))
 
 
 class MeanField(struct.PyTreeNode):

@@ -63,16 +63,16 @@ def repeated_people(coordinates: Coordinates, history: History, layout: Layout) 
     listed = answer_kinds.count_answers(
         answer_kinds.probe(coordinates.model.behaviour, trees.take(history.design, 0))
     )
-    sharpest = 1 + counts**2 / 8 if listed else None
 
     def personal(vector: Array) -> Array:
         return vector[size:].reshape(layout.people, -1).T
 
     def population(position: Array) -> tuple[Hidden, Array]:
-        weights, log_spread = coordinates.expand(position[:size])
-        return coordinates.outputs(weights, features), log_spread[:, None]
+        weights, spreads = coordinates.expand(position[:size])
+        return coordinates.outputs(weights, features), spreads[:, None]
 
     def target(power: Rate, chain: Chains) -> Target:
+        sharpest = 1 + power * counts**2 / 8 if listed else None
         firmness = 1 - 1 / jnp.clip(personal(chain.curvature), 1, sharpest)
         anchor = Anchor(*population(chain.position), firmness)
 

@@ -94,19 +94,22 @@ class Coordinates(struct.PyTreeNode):
     def size(self) -> int:
         """W."""
         zeros = hierarchy_of(self.model).zeros(self.scaling)
-        return ravel_pytree(zeros)[0].size + len(self.model.individual)
+        count = len(self.model.individual)
+        return ravel_pytree(zeros)[0].size + count * (count + 1) // 2
 
     def latents(self, position: Array) -> Array:
         """The hierarchy's latents [W], followed by those of the spreads."""
         return position if self.pilot is None else self.pilot.mean + self.pilot.factor @ position
 
     def expand(self, position: Array) -> tuple[Weights, Array]:
-        """The weights, and the logarithm of each individual parameter's spread."""
+        """The weights and the spreads: each log σ of `centring`, then its β row by row."""
         hierarchy, names = hierarchy_of(self.model), self.model.individual
         flat, unravel = ravel_pytree(hierarchy.zeros(self.scaling))
         own, spreads = jnp.split(self.latents(position), [flat.size])
-        widths = np.array([1.8 if self.scaling.lacks_unit(name) else 1.0 for name in names])
-        return hierarchy.expand(unravel(own), self.scaling), spreads * widths - 0.5
+        rows, _ = np.tril_indices(len(names), -1)
+        widths = np.r_[[1.8 if self.scaling.lacks_unit(n) else 1.0 for n in names], 0.7 / rows**0.5]
+        centres = np.r_[np.full(len(names), -0.5), 0 * rows]
+        return hierarchy.expand(unravel(own), self.scaling), centres + widths * spreads
 
     def outputs(self, weights: Weights, features: Array) -> Hidden:
         """Unit-free outputs [N] by name, from standardised contexts [F, N]."""
@@ -114,12 +117,17 @@ class Coordinates(struct.PyTreeNode):
 
     def fit(self, positions: Array) -> Fit:
         """The fit whose draws are `positions` [S, W]."""
-        weights, log_spreads = jax.vmap(self.expand)(positions)
+        weights, spreads = jax.vmap(self.expand)(positions)
         population = Surfaces(weights, self.scaling, hierarchy_of(self.model))
-        return self.fit_with(population, log_spreads, positions)
+        return self.fit_with(population, spreads, positions)
 
-    def fit_with(self, population: Surfaces, log_spreads: Array, positions: Array) -> Fit:
+    def fit_with(self, population: Surfaces, spreads: Array, positions: Array) -> Fit:
         """The fit with these draws."""
-        spread = dict(zip(self.model.individual, jnp.exp(log_spreads.T), strict=True))
-        posterior = Individuals(population, spread) if spread else population
+        posterior: Surfaces | Individuals = population
+        if size := len(names := self.model.individual):
+            root = jnp.tile(jnp.eye(size), (len(spreads), 1, 1))
+            root = root.at[:, *np.tril_indices(size, -1)].set(spreads[:, size:])
+            lengths = jnp.linalg.norm(root, axis=2)
+            spread = dict(zip(names, (jnp.exp(spreads[:, :size]) * lengths).T, strict=True))
+            posterior = Individuals(population, spread, root / lengths[..., None])
         return Fit(posterior, latents=jax.vmap(self.latents)(positions))

@@ -1,6 +1,7 @@
 """A contextual choice model: a network followed by a behaviour."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,8 +21,15 @@ class Stranger(NamedTuple):
     """A posterior draw under which every row is a new person, with a deviation of their own."""
 
     weights: Weights
-    spread: Hidden  # [], the standard deviation of each individual parameter's deviation
+    loadings: Hidden  # [P], of each individual parameter's deviation on P standard normals
     key: Key
+
+    def deviation(self, scores: Array) -> Hidden:
+        """The deviations that standard normal `scores` [P, ...] stand for."""
+        return {
+            name: functools.reduce(jnp.add, map(jnp.multiply, jnp.unstack(row, axis=-1), scores))
+            for name, row in self.loadings.items()
+        }
 
 
 @jax.tree_util.register_static
@@ -33,7 +41,7 @@ class Model:
 
     The parameters named in `individual` differ between people with the same context: each person
     has a normal deviation, which is added to the network's output before the constraint. `Bayes`
-    and `Newton` learn how large the deviations are.
+    and `Newton` learn the deviations' sizes and correlations.
 
     >>> model, contexts = iidlp.Model(), jnp.zeros((3, 16))
     >>> hidden = model.hidden(model.init(jax.random.key(0), contexts), contexts)
@@ -91,9 +99,8 @@ class Model:
         `contexts` and `deviation`, in place of the network.
         """
         if isinstance(weights, Stranger):
-            noise = jax.random.normal(weights.key, (len(weights.spread), len(contexts)))
-            drawn = {n: sd * z for (n, sd), z in zip(weights.spread.items(), noise, strict=True)}
-            weights, deviation = weights.weights, drawn | (deviation or {})
+            noise = jax.random.normal(weights.key, (len(weights.loadings), len(contexts)))
+            weights, deviation = weights.weights, weights.deviation(noise) | (deviation or {})
         if callable(weights):
             return weights(_as_contexts(contexts), deviation)
         return self.behaviour.constrain(deviate(self.outputs(weights, contexts), deviation))

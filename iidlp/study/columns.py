@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 _NO_NUMBER = ("", "na", "n/a", "nan", "null", "none", "#n/a", ".", "-")
 _FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "0": 0, "false": 0, "no": 0, "n": 0, "": 0}
+_LIKE_A_NUMBER = "[-+−$€£ ]*[.,]?\\d[\\d.,'’ \u00a0\u202f]*(?:[eE][+-]?\\d+)?[%$€£ ]*"
 _LARGEST = 1e18  # Squares of larger numbers overflow single precision.
 
 COMMA_NUMBER = r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?"
@@ -25,7 +27,7 @@ def text_of(value: Any) -> str:
 
 def label_of(value: Any) -> str:
     """A label or a category as it is compared: without case, stray spaces or a trailing .0."""
-    label = " ".join(text_of(value).casefold().split())
+    label = " ".join(unicodedata.normalize("NFKC", text_of(value)).casefold().split()).rstrip(".")
     whole, point, fraction = label.replace(",", ".").partition(".")
     zeros = point and whole.lstrip("-").isdigit() and fraction in ("0", "00")
     return whole if zeros else label
@@ -90,7 +92,7 @@ class Column:
         if self.distinct.dtype.kind in "iuf":
             return True
         filled = self._spread(~self.distinct.str.lower().isin(_NO_NUMBER), False)
-        digits = self.distinct.str.fullmatch(r"[-+−$€£ ]*[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+)?[%$€£ ]*")
+        digits = self.distinct.str.fullmatch(_LIKE_A_NUMBER)
         return 2 * self._spread(digits, False).sum() >= filled.sum()
 
     def numbers(self, needed: NDArray[Any] | bool = True) -> NDArray[Any]:
@@ -143,7 +145,7 @@ class Table:
         if near:
             advice = f"did you mean {self.columns[near[0]].header!r}?"
         if len(headers) == 1 and any(mark in headers[0] for mark in ",;\t"):
-            advice = "its rows do not all have the same number of cells"
+            advice = "its lines do not all have the same number of cells, or one is only spaces"
         raise ValueError(f"{self.source} has no column {name!r}: {advice}")
 
     @property

@@ -80,9 +80,10 @@ class FittedModel(Learnt):
         parts = {
             "weights": self.population.weights,
             "scaling": scaling,
-            "spread": getattr(self.fit.posterior, "spread", {}),
             "latents": self.fit.latents,
         }
+        if isinstance(posterior := self.fit.posterior, Individuals):
+            parts |= {"spread": posterior.spread, "mixing": posterior.mixing}
         record = _Record(FORMAT, VERSION, self.spec, self.encoding, self.model.behaviour.parameters)
         arrays, content = traverse_util.flatten_dict(parts, sep=_SEPARATOR), io.BytesIO()
         np.savez_compressed(content, record=msgspec.json.encode(record).decode(), **arrays)
@@ -114,5 +115,7 @@ def from_arrays(arrays: dict[str, Any], name: str) -> FittedModel:
     hierarchy = Linearised(hierarchy_of(model)) if "change" in weights else hierarchy_of(model)
     scaling = Scaling(model.behaviour, **{"units": {}, "priors": {}} | scaling)
     population = Surfaces(weights, scaling, hierarchy)
-    posterior = Individuals(population, parts["spread"]) if model.individual else population
+    posterior: Surfaces | Individuals = population
+    if model.individual:
+        posterior = Individuals(population, parts["spread"], parts["mixing"])
     return FittedModel(record.spec, record.encoding, Fit(posterior, latents=latents))

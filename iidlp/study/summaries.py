@@ -4,6 +4,7 @@ The typical person has no deviation, and the mean over people of each parameter'
 constraint. For a positive parameter that is a geometric mean.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +18,10 @@ from scipy.stats import qmc
 
 from iidlp.base import blocks
 from iidlp.base.types import Array, Hidden
+from iidlp.inference.posteriors import Posterior
 from iidlp.inference.predictive import network_bytes
 from iidlp.inference.surfaces import Surface, Surfaces
-from iidlp.models.model import deviate
+from iidlp.models.model import Model, deviate
 from iidlp.study import encoding as encodings
 from iidlp.study.answers import Learnt
 from iidlp.study.predictions import median_and_interval, with_derived
@@ -103,10 +105,10 @@ def _is_flat(quantity: str, values: NDArray[Any], typical: NDArray[Any]) -> bool
 
 def _spreads(fitted: Learnt, sample: NDArray[Any]) -> dict[str, dict[str, NDArray[Any]]]:
     """The deviations' size, and the percentiles of people's parameters with them."""
-    spread = getattr(fitted.fit.posterior, "spread", {})
-    contexts = sample.repeat(_DEVIATIONS, 0)
-    scores = special.ndtri(qmc.Sobol(len(spread) + 1, seed=0).random(len(contexts))).T
-    hidden = _people(fitted.population, spread, contexts, dict(zip(spread, scores, strict=False)))
+    posterior, contexts = fitted.fit.posterior, sample.repeat(_DEVIATIONS, 0)
+    spread, mixing = getattr(posterior, "spread", {}), np.asarray(getattr(posterior, "mixing", 0))
+    scores = special.ndtri(qmc.Sobol(len(spread) + 1, seed=0).random(len(contexts))).T[1:]
+    hidden = _people(fitted.model, posterior, fitted.population, contexts, scores)
     ends = {n: np.quantile(v, [0.1, 0.9], axis=1) for n, v in with_derived(fitted, hidden).items()}
     quantities = {
         "10th percentile": {name: pair[0] for name, pair in ends.items()},
@@ -120,6 +122,10 @@ def _spreads(fitted: Learnt, sample: NDArray[Any]) -> dict[str, dict[str, NDArra
             quantities.setdefault("deviation sd", {})[name] = abs(high - low) / 2
         else:
             quantities.setdefault("deviation sd of log", {})[name] = abs(np.log(high / low)) / 2
+    rising = {name: np.sign(above[name] - below[name]) for name in spread}
+    for (j, first), (k, second) in itertools.combinations(enumerate(sorted(spread)), 2):
+        correlation = np.sum(mixing[:, j] * mixing[:, k], 1) * rising[first] * rising[second]
+        quantities.setdefault(f"correlation with {first}", {})[second] = correlation
     return quantities
 
 
@@ -142,9 +148,12 @@ def _mean_outputs(population: Surfaces, contexts: Array) -> Hidden:
 
 
 @jax.jit
-def _people(population: Surfaces, spread: Hidden, contexts: Array, scores: Hidden) -> Hidden:
+def _people(
+    model: Model, posterior: Posterior, population: Surfaces, contexts: Array, scores: Array
+) -> Hidden:
     def one(surface: Surface, index: Array) -> Hidden:
-        return surface(contexts, {name: spread[name][index] * scores[name] for name in spread})
+        draw = posterior.draw(jax.random.key(0), index)
+        return surface(contexts, draw.deviation(scores) if model.individual else None)
 
     return _over_draws(one, population, contexts)
 

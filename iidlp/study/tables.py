@@ -96,7 +96,7 @@ def _load(path: Path, wanted: set[str]) -> pd.DataFrame:
             cells = connection.sql(query, params=[name]).to_arrow_table()
     except duckdb.Error as error:
         reason = " ".join(str(error).partition("\n\n")[0].split())[:300]
-        kind = "Parquet" if parquet else "CSV in UTF-8"
+        kind = "Parquet" if parquet else "CSV in UTF-8, with one kind of line end"
         raise ValueError(f"cannot read {path} as {kind}: {reason}") from None
     frame = cells.to_pandas(integer_object_nulls=True)
     frame.index += 1

@@ -1,5 +1,6 @@
 """Individual deviations, against posteriors computed on grids."""
 
+import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -178,3 +179,21 @@ def test_the_loop_follows_each_person_and_repeats_nothing():
 def test_learners_that_would_ignore_deviations_refuse_them(learner):
     with pytest.raises(ValueError, match="cannot fit individual deviations"):
         iidlp.fit(KEY, LEVELS, learner, iidlp.make_history([[0.0]], [0.0], [1]))
+
+
+@pytest.mark.parametrize("learner", [iidlp.Bayes(), iidlp.Newton()])
+def test_correlated_deviations_are_recovered(learner):
+    @iidlp.behaviour(first=iidlp.real, second=iidlp.real)
+    def either(which, *, first, second):
+        return distrax.Normal(jnp.where(which, second, first), 0.5)
+
+    random, people, which = np.random.default_rng(0), np.arange(300).repeat(4), np.arange(1200) % 2
+    truth = random.multivariate_normal([0, 1], [[1, -1.4], [-1.4, 4]], 300)
+    answers = random.normal(truth[people, which], 0.5)
+    history = iidlp.make_history(np.zeros((1200, 1)), which, answers, people=people)
+    structure = iidlp.Structure(first="shared", second="shared")
+    model = iidlp.Model(either, structure, individual=either.parameters)
+    fit, _ = iidlp.fit(KEY, model, learner, history)
+    strangers = iidlp.draw_hidden(KEY, model, fit.posterior, np.zeros((100, 1)), 200)
+    found = np.cov(strangers["first"].ravel(), strangers["second"].ravel())
+    np.testing.assert_allclose(found, np.cov(truth.T), rtol=0.1)

@@ -68,6 +68,7 @@ def saved(tmp_path):
         .replace(",car\n", ", CAR \n")
         .replace("ann,Z", " ann ,z", 1),
         CLEAN.replace("\nbo", "\n\n,,,,,,,\nbo", 1),
+        CLEAN.replace("ü", "u\u0308", 1),
         "Travel survey\n\n" + CLEAN,
         "Travel survey,,,,,,,\n,,,,,,,\n" + CLEAN,
         CLEAN.replace("Bern,,", "Bern,NA,").replace(",2\n", ",2.0\n"),
@@ -124,6 +125,7 @@ def test_every_layout_reads_alike():
         ("Bern,,t1,2.5", "Bern,,t1,2.5o", "row 4, column 'bus_cost': '2.5o' is not a number"),
         ("2.5,4,1,car", "2.5,,1,car", "row 2, column 'car_cost': an empty cell is not a number"),
         ("4000", "4k", "row 6, column 'income': '4k' is not a number"),
+        ("000", "\u202f000", "row 2, column 'income': .* is not a number"),
         ("4000", "inf", "row 6, column 'income': 'inf' is too large"),
         ("4000", '"4,000"', "row 6, column 'income': '4,000' is ambiguous"),
         ("4000", '"4,5"', "has a point, in a table with decimal commas"),
