@@ -31,8 +31,7 @@ def main(argv: list[str]) -> None:
     given, result = folder / "adopy_rows.csv", folder / "adopy.csv"
     parts = (rows.assign(split=s.seed, tested=s.tested, held_out=s.held_out) for s in splits)
     pd.concat(parts).to_csv(given, index=False)
-    # -I keeps this file, which is also named adopy, off the peer's import path.
-    peer = [argv[3], "-I", Path(__file__).with_name("adopy_peer.py"), given, result]
+    peer = [argv[3], Path(__file__).parent / "sides/adopy_peer.py", given, result]
     subprocess.run([*peer, str(ours["questions"].max())], check=True)
     theirs = pd.read_csv(result)
     both = study.Replay(pd.concat([ours, theirs], ignore_index=True))

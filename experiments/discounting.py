@@ -1,16 +1,17 @@
 """Adaptive questions on real people's answers to Kirby's 27 questions.
 
-python -m experiments.discounting DISCOUNTING.csv [--workdir=DIR] [--seeds=20]
+python -m experiments.discounting DISCOUNTING.csv [--workdir=DIR] [--seeds=20] [--textbook]
 """
 
 import dataclasses
 import functools
 from pathlib import Path
 
+import distrax
 import jax
 import jax.numpy as jnp
 import pandas as pd
-from absl import app
+from absl import app, flags
 
 import iidlp
 from experiments import launch
@@ -18,8 +19,28 @@ from iidlp import study
 from iidlp.cli import runtime
 from iidlp.study import tables
 
+_TEXTBOOK = flags.DEFINE_bool("textbook", False, "Use the ready hyperbolic_discounting instead.")
+_MEDIUM = 55.0  # dollars, the middle of Kirby's three sizes of reward
+
+
+@iidlp.behaviour(rate=iidlp.positive, sharpness=iidlp.positive, magnitude=iidlp.real)
+def relative(
+    design: jax.Array, *, rate: jax.Array, sharpness: jax.Array, magnitude: jax.Array
+) -> distrax.Distribution:
+    """Hyperbolic discounting in which values compare as ratios, and large amounts lose less."""
+
+    now, (later, delay) = design[0, 0], design[1]
+    wait = rate * delay * jnp.exp(-magnitude * jnp.log(later / _MEDIUM))
+    return distrax.Bernoulli(logits=sharpness * (jnp.log(later / now) - jnp.log1p(wait)))
+
+
 SPEC = {
-    "behaviour": "hyperbolic_discounting",
+    "behaviour": relative,
+    "parameters": {
+        "rate": {"prior": [0.001, 0.1]},
+        "sharpness": {"prior": [1, 100]},
+        "magnitude": {"form": "shared", "prior": [-1.5, 1.5]},
+    },
     "person": "person",
     "answer": "choice",
     "context": ["age", "sex", "education", "income", "retirement_account"],
@@ -29,8 +50,12 @@ SPEC = {
         "later": {"amount": "amount_later", "delay": "delay_days"},
     },
 }
-FLAT_RANGES = {"rate": (1e-4, 1.0), "sharpness": (0.1, 3.0)}
-"""The best of twelve flat priors on this very data, which favours the baseline."""
+TEXTBOOK_SPEC = SPEC | {"behaviour": iidlp.hyperbolic_discounting, "parameters": {}}
+FLAT_RANGES = {
+    relative: {"rate": (1e-4, 1.0), "sharpness": (2.0, 100.0), "magnitude": (0.0, 1.5)},
+    iidlp.hyperbolic_discounting: {"rate": (1e-4, 1.0), "sharpness": (0.1, 3.0)},
+}
+"""Each is the best of several flat priors on this very data, which favours the baseline."""
 FLAT_LAPSE = 0.02
 _COMPARISONS = [
     *((("adaptive", n), rival) for n in (4, 3) for rival in (("random", 10), ("flat", 8))),
@@ -38,32 +63,35 @@ _COMPARISONS = [
 ]
 
 
-def _log_uniform(low: float, high: float, raw: jax.Array) -> jax.Array:
-    return low * (high / low) ** jax.scipy.special.ndtr(raw)
+def _uniform(low: float, high: float, raw: jax.Array) -> jax.Array:
+    """In the logarithm, if there is one."""
+    share = jax.scipy.special.ndtr(raw)
+    return low * (high / low) ** share if low > 0 else low + (high - low) * share
 
 
-def flat_population() -> tuple[iidlp.Model, iidlp.Individuals]:
-    """People whose parameters are uniform in their logarithms, whatever their context."""
-    ranges = tuple((n, functools.partial(_log_uniform, *ends)) for n, ends in FLAT_RANGES.items())
-    careless = iidlp.with_lapse(iidlp.hyperbolic_discounting).fix(lapse=FLAT_LAPSE)
-    structure = iidlp.Structure(**dict.fromkeys(FLAT_RANGES, "shared"))
-    model = iidlp.Model(dataclasses.replace(careless, constraints=ranges), structure)
+def flat_population(behaviour: iidlp.Behaviour) -> tuple[iidlp.Model, iidlp.Individuals]:
+    """People whose parameters are uniform on their ranges, whatever their context."""
+    ranges = FLAT_RANGES[behaviour]
+    constraints = tuple((name, functools.partial(_uniform, *ends)) for name, ends in ranges.items())
+    careless = iidlp.with_lapse(behaviour).fix(lapse=FLAT_LAPSE)
+    structure = iidlp.Structure(**dict.fromkeys(ranges, "shared"))
+    model = iidlp.Model(dataclasses.replace(careless, constraints=constraints), structure)
     zeros = iidlp.Point(model.init(jax.random.key(0), jnp.zeros((1, 1))))
-    return model, iidlp.Individuals(zeros, dict.fromkeys(FLAT_RANGES, 1.0))
+    return model, iidlp.Individuals(zeros, dict.fromkeys(ranges, 1.0))
 
 
 def _arm(folder: Path, data: str, name: str, seed: int) -> pd.DataFrame:
     """Two splits of one arm, kept in the folder so that a rerun resumes."""
-    if not (path := folder / "splits" / f"{name}.{seed}.parquet").exists():
+    spec, kind = (TEXTBOOK_SPEC, "textbook") if _TEXTBOOK.value else (SPEC, "relative")
+    if not (path := folder / kind / f"{name}.{seed}.parquet").exists():
         run = functools.partial(study.replay, answers=data, splits=2, seed=seed)
         if name == "flat":
-            rows = run(SPEC, rules=["adaptive"], population=flat_population()).people.assign(
-                rule=name
-            )
+            flat = flat_population(spec["behaviour"])
+            rows = run(spec, rules=["adaptive"], population=flat).people.assign(rule=name)
         elif name == "context":
-            rows = run(SPEC).people
+            rows = run(spec).people
         else:
-            rows = run(SPEC | {"context": []}, rules=["adaptive"]).people
+            rows = run(spec | {"context": []}, rules=["adaptive"]).people
             rows["rule"] += " without context"
         tables.write(rows, path)
     return pd.read_parquet(path)

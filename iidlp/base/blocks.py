@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from iidlp.base import trees
-from iidlp.base.types import Tree
+from iidlp.base.types import Array, Tree
 
-CPU_MEMORY = 4 * 2**20
+CPU_MEMORY = 2 * 2**20
 """Default bytes per block on a CPU, where a block that leaves the cache is slower."""
 ACCELERATOR_MEMORY = 2**30
 """Default bytes per block elsewhere, where small blocks leave the device idle."""
@@ -48,6 +48,16 @@ def map_loops(function: Callable[[Tree], Tree], items: Tree) -> Tree:
     return jax.vmap(function)(items)
 
 
+def sum_axis(terms: Array, axis: int) -> Array:
+    """`terms.sum(axis)`. On a CPU it is a product with ones, which is several times as fast.
+
+    XLA hands a reduction and all that feeds it to a library whose elementwise code is slow.
+    """
+    if jax.default_backend() != "cpu" or terms.dtype.kind != "f":
+        return terms.sum(axis)
+    return jnp.tensordot(terms, jnp.ones(terms.shape[axis], terms.dtype), (axis, 0))
+
+
 def sum_blocks(
     function: Callable[[Tree], Tree], items: Tree, item_bytes: int, memory: int | None
 ) -> Tree:
@@ -56,7 +66,7 @@ def sum_blocks(
     size = block_size(count, item_bytes, memory)
 
     def subtotal(block: Tree) -> Tree:
-        return jax.tree.map(lambda terms: terms.sum(0), jax.vmap(function)(block))
+        return jax.tree.map(lambda terms: sum_axis(terms, 0), jax.vmap(function)(block))
 
     if size == count:
         return subtotal(items)

@@ -7,21 +7,12 @@ import sys
 import jax
 import platformdirs
 
-from iidlp.host import machine
-
 
 def configure() -> None:
     """Prepares JAX for a command."""
     _cache_compilations()
     # Otherwise every thread's work joins one queue.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-
-
-def jobs(wanted: int) -> int:
-    """How many runs to make at once. 0 is one per core."""
-    if wanted < 0:
-        raise ValueError(f"--jobs must not be negative, but is {wanted}")
-    return wanted or (machine.cores() if jax.default_backend() == "cpu" else 1)
 
 
 def complain(message: str) -> None:

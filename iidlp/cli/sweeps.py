@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from iidlp.cli import configuration, runtime
+from iidlp.cli.hosts import joined
 from iidlp.sweep import results, workflow
+from iidlp.sweep.devices import Placement
 from iidlp.sweep.fields import GRID
 
 
@@ -22,6 +24,10 @@ def run(
     config: str = "default",
     sweep: Sequence[str] = [],
     jobs: int = 0,
+    batch: int = 0,
+    coordinator: str | None = None,
+    hosts: int = 0,
+    host: int = 0,
     **given: str,
 ) -> int:
     """Compares design methods, and leaves results, a table and figures in a work folder.
@@ -30,7 +36,11 @@ def run(
         workdir: The work folder. By default one under runs/.
         config: default, published, or a .py or .json file.
         sweep: FIELD=a,b adds an axis to the grid.
-        jobs: Runs to make at once. 0 is one per core.
+        jobs: Batches to work on at once. 0 is one per core of a CPU.
+        batch: The most runs on each device at once. 0 is one on a CPU, and what fits on a GPU.
+        coordinator: ADDRESS:PORT of host 0, to share the sweep among hosts.
+        hosts: How many. 0 reads that and --host from Slurm.
+        host: This one's number, from 0.
         **given: The configuration's fields.
     """
     overrides = {flag.removeprefix("config."): value for flag, value in given.items()}
@@ -38,8 +48,11 @@ def run(
     identity = json.dumps([list(sweeps), {k: v for k, v in fields.items() if k not in GRID}])
     name = f"{Path(config).stem}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
     folder = Path(workdir or Path("runs", name)).expanduser()
-    failures = workflow.run_sweep(fields, sweeps, folder, jobs=runtime.jobs(jobs))
-    if (folder / results.FILE).exists():
+    with joined(coordinator, hosts, host) as (host, hosts):
+        failures = workflow.run_sweep(fields, sweeps, folder, Placement(jobs, batch, host, hosts))
+    if hosts > 1 and host == 0:
+        failures += workflow.gather(fields, sweeps, folder)
+    if host == 0 and (folder / results.FILE).exists():
         print(workflow.report(folder))
         print(f"Results and figures are in {folder}")
     for failure in failures:

@@ -1,32 +1,32 @@
 """Reading arrays without pickles, and writing files whole or not at all."""
 
 import contextlib
-import io
 import os
 import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 
-def read_arrays(path: str | Path) -> dict[str, NDArray[Any]]:
-    """Every array of an `.npz` file."""
+def read_arrays(path: str | Path, *names: str) -> dict[str, NDArray[Any]]:
+    """Every array of an `.npz` file, or those of them that have `names`."""
     try:
-        return unpack_arrays(Path(path).read_bytes(), str(path))
+        with Path(path).open("rb") as file:
+            return unpack_arrays(file, str(path), *names)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror or error}") from error
 
 
-def unpack_arrays(content: bytes, name: str) -> dict[str, NDArray[Any]]:
-    """Every array in the bytes of an `.npz` file. Nothing is unpickled."""
+def unpack_arrays(file: BinaryIO, name: str, *names: str) -> dict[str, NDArray[Any]]:
+    """The same from an open file that is called `name`. Nothing is unpickled."""
     try:
-        with np.lib.npyio.NpzFile(io.BytesIO(content)) as archive:
-            return dict(archive)
+        with np.lib.npyio.NpzFile(file) as archive:
+            return {key: archive[key] for key in archive if key in names or not names}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{name} is not an intact .npz file: {error}") from error
 

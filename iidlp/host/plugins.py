@@ -1,7 +1,9 @@
 """A user's own objects, named as `module:name`."""
 
+import ast
 import hashlib
 import importlib
+import importlib.util
 import sys
 from pathlib import Path
 from typing import Any
@@ -21,9 +23,37 @@ def load(name: str) -> Any:
         raise ValueError(f"cannot load {name!r}: {type(error).__name__}: {error}") from error
 
 
-def source_digest(name: str) -> str:
-    """A digest of the file that holds the object, to tell whether it has been edited."""
-    return file_digest(Path(load(name.partition(":")[0] + ":__file__")))
+def source_digests(name: str) -> dict[str, str]:
+    """Digests that tell whether the object's code has been edited.
+
+    They cover its file, and those that it imports, however indirectly, that are not installed.
+    """
+    load(name)
+    start = name.partition(":")[0]
+    digests, waiting = {}, [start]
+    while waiting:
+        module = sys.modules.get(current := waiting.pop())
+        path = Path(getattr(module, "__file__", None) or "")
+        installed = current != start and (
+            current.partition(".")[0] in {"iidlp", *sys.stdlib_module_names}
+            or {"site-packages", "dist-packages"} & set(path.parts)
+        )
+        if current not in digests and path.is_file() and not installed:
+            digests[current] = file_digest(path)
+            waiting += _imports(path, module.__package__) if module and path.suffix == ".py" else []
+    return {name if module == start else module: digest for module, digest in digests.items()}
+
+
+def _imports(path: Path, package: str | None) -> list[str]:
+    """What a file imports."""
+    names = []
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+    return names
 
 
 def file_digest(path: Path) -> str:

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from iidlp.base import blocks, trees
+from iidlp.base import trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Key, Rate, Weights
 from iidlp.inference import training
 from iidlp.inference.fitting import Feature, Fit, FitInfo
 from iidlp.inference.posteriors import Point
-from iidlp.inference.training import Batch, Trained, Training
+from iidlp.inference.training import Batch, Task, Trained, Trainer, Training
 from iidlp.models.history import History
 from iidlp.models.model import Model
 
@@ -67,31 +67,32 @@ class MaximumLikelihood(Training):
         fitted, position = count - held_out, jnp.arange(history.capacity)
         folds_key, key = jax.random.split(key)
 
-        def restart(number: Array) -> Trained:
+        _, unravel = ravel_pytree(self.init(key, model, history).posterior.weights)
+
+        def task(number: Array) -> Task:
             start_key, split_key, train_key = jax.random.split(jax.random.fold_in(key, number), 3)
-            start, unravel = ravel_pytree(self.init(start_key, model, history).posterior.weights)
+            start, _ = ravel_pytree(self.init(start_key, model, history).posterior.weights)
             split_key = folds_key if self.cross_validate else split_key
             order = answered[training.shuffle(split_key, count, history.capacity)]
             if self.cross_validate:
                 order = order[(position + number * count // self.restarts) % jnp.maximum(count, 1)]
+            return Task(train_key, start, order)
 
-            def total_loss(flat: Array, batch: Batch) -> Array:
-                values = model.log_probability(unravel(flat), *history.rows(batch.rows))
-                return -jnp.sum(values, where=batch.live)
+        def total_loss(flat: Array, batch: Batch) -> Array:
+            values = model.log_probability(unravel(flat), *history.rows(batch.rows))
+            return -jnp.sum(values, where=batch.live)
 
-            def loss(flat: Array, batch: Batch, _: Key) -> Array:
-                return total_loss(flat, batch) / batch.live.sum()
+        def loss(flat: Array, batch: Batch, _: Key) -> Array:
+            return total_loss(flat, batch) / batch.size
 
-            def monitor(flat: Array, training_loss: Array) -> Array:
-                def add(total: Array, batch: Batch, _: Array) -> Array:
-                    return total + total_loss(flat, batch)
+        def monitor(flat: Array, order: Array, training_loss: Array) -> Array:
+            def add(total: Array, batch: Batch, _: Array) -> Array:
+                return total + total_loss(flat, batch)
 
-                total = training.over_batches(
-                    add, jnp.zeros(()), order, fitted, count, self.batch_size
-                )
-                return jnp.where(held_out > 0, total / held_out, training_loss)
+            total = training.over_batches(add, jnp.zeros(()), order, fitted, count, self.batch_size)
+            return jnp.where(held_out > 0, total / held_out, training_loss)
 
-            best = training.train(train_key, self, loss, start, order, fitted, monitor)
-            return best._replace(parameters=unravel(best.parameters))
-
-        return blocks.map_loops(restart, jnp.arange(self.restarts))
+        best = Trainer(self, loss, fitted, monitor).train_all(
+            jax.vmap(task)(jnp.arange(self.restarts))
+        )
+        return best._replace(parameters=jax.vmap(unravel)(best.parameters))

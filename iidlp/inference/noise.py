@@ -1,25 +1,55 @@
-"""Standard normal noise for the steps of a variational fit, drawn once.
+"""Standard normal noise for weights. `jax.random.normal` would cost more than the network."""
 
-Drawing fresh normals would cost more than the rest of a step. Each step instead reads a window of
-one table at a random offset, as evolution strategies do. Within a step the numbers are independent
-standard normals, so each gradient has the distribution that fresh noise gives.
-"""
-
+import functools
 import itertools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
+from numpy.typing import NDArray
+from scipy import special
 
 from iidlp.base.types import Array, Key, Weights
 
 _OFFSETS = 2**16
 
 
+def normals(key: Key, index: Array | int, count: int) -> Array:
+    """Stream number `index` of `key`: `count` independent normals at a resolution of 16 bits.
+
+    Each half of a Philox word picks one of 65,536 equally likely values, which have a variance of
+    one and reach 4.3.
+    """
+    seed = jax.random.bits(key, (2,), jnp.uint32) + jnp.array([0, 1], jnp.uint32) * jnp.uint32(
+        index
+    )
+    stream, shape = jax.random.wrap_key_data(seed, impl="philox4x32"), (-(-count // 2),)
+    # A branch is what stops XLA from hashing again inside the look-up, one number at a time.
+    words = jax.lax.cond(
+        jax.lax.optimization_barrier(True),
+        lambda: jax.random.bits(stream, shape, jnp.uint32),
+        lambda: jnp.zeros(shape, jnp.uint32),
+    )
+    places = jax.lax.bitcast_convert_type(words, jnp.uint16).ravel()[:count]
+    return jnp.asarray(_quantiles()).at[places].get(mode="promise_in_bounds")
+
+
+@functools.cache
+def _quantiles() -> NDArray[Any]:
+    values = special.ndtri((np.arange(2**16) + 0.5) / 2**16)
+    return (values / values.std()).astype(np.float32)
+
+
 def noise_table(key: Key, like: Weights, draws: int) -> Array:
-    """A table from which `draws` sets of weights shaped as `like` can be read in many ways."""
+    """A table from which `draws` sets of weights shaped as `like` can be read in many ways.
+
+    Each step of a variational fit reads a window at a random offset, as evolution strategies do.
+    Within a step the numbers are independent, so each gradient is distributed as with fresh noise.
+    """
     flat, _ = ravel_pytree(like)
-    return jax.random.normal(key, (draws * flat.size + _OFFSETS,), flat.dtype)
+    return normals(key, 0, draws * flat.size + _OFFSETS).astype(flat.dtype)
 
 
 def read_noise(key: Key, table: Array, like: Weights, *counts: int) -> list[Weights]:

@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from iidlp.base import trees
 from iidlp.base.types import Array, Hidden, Key, Weights
+from iidlp.inference import noise
 from iidlp.models.model import Stranger
 
 
@@ -91,9 +92,9 @@ class MeanField(struct.PyTreeNode):
         _, unravel = ravel_pytree(self.mean)
         return self.shift(unravel(_standard_normal(key, index, self.mean)))
 
-    def shift(self, noise: Weights) -> Weights:
-        """The weights that standard normal `noise` stands for. It may have leading axes."""
-        return jax.tree.map(lambda m, s, e: m + s * e, self.mean, self.scale, noise)
+    def shift(self, scores: Weights) -> Weights:
+        """The weights that standard normal `scores` stand for. They may have leading axes."""
+        return jax.tree.map(lambda m, s, e: m + s * e, self.mean, self.scale, scores)
 
     def log_prob(self, weights: Weights) -> Array:
         """The log-density of one set of weights."""
@@ -118,10 +119,10 @@ class Gaussian(struct.PyTreeNode):
     def log_prob(self, weights: Weights) -> Array:
         """The log-density of one set of weights."""
         offset = ravel_pytree(weights)[0] - ravel_pytree(self.mean)[0]
-        noise = jnp.linalg.solve(self.factor, offset)
-        return distrax.Normal(0.0, 1.0).log_prob(noise).sum() - jnp.linalg.slogdet(self.factor)[1]
+        scores = jnp.linalg.solve(self.factor, offset)
+        return distrax.Normal(0.0, 1.0).log_prob(scores).sum() - jnp.linalg.slogdet(self.factor)[1]
 
 
 def _standard_normal(key: Key, index: Array, like: Weights) -> Array:
     flat, _ = ravel_pytree(like)
-    return jax.random.normal(jax.random.fold_in(key, index), flat.shape, flat.dtype)
+    return noise.normals(key, index, flat.size).astype(flat.dtype)

@@ -12,9 +12,12 @@ from iidlp.base import trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Key, Rate, Tree
 
+_ADAM = optax.scale_by_adam()
+_CPU_LANES = 5
+
 
 class Training(struct.PyTreeNode):
-    """The settings of `train`.
+    """The settings of a `Trainer`.
 
     Attributes:
         learning_rate: Adam's step size.
@@ -37,6 +40,7 @@ class Batch(NamedTuple):
 
     rows: Array  # [batch_size], indices into the history
     live: Array  # [batch_size], false for the padding of a short batch
+    size: Array  # [], how many are live
 
 
 class Trained(NamedTuple):
@@ -47,12 +51,22 @@ class Trained(NamedTuple):
     epochs: Array  # how many were run
 
 
+class Task(NamedTuple):
+    """One network to train."""
+
+    key: Key
+    parameters: Tree
+    order: Array  # [C], history rows, of which the first `count` are trained on
+
+
 class _Progress(NamedTuple):
     best: Trained
     stale: Array
     parameters: Tree
     moments: optax.OptState
     order: Array
+    key: Key
+    scatter: Array
 
 
 def shuffle(key: Key, count: Array, capacity: int) -> Array:
@@ -75,59 +89,103 @@ def over_batches(
     def body(number: Array, carry: Tree) -> Tree:
         first = start + number * size
         rows = jax.lax.dynamic_slice_in_dim(padded, first, size, allow_negative_indices=False)
-        return step(carry, Batch(rows, first + jnp.arange(size) < stop), number)
+        live = jnp.minimum(stop - first, size)
+        return step(carry, Batch(rows, jnp.arange(size) < live, live), number)
 
     return jax.lax.fori_loop(0, (stop - start + size - 1) // size, body, carry)
 
 
-def train(
-    key: Key,
-    settings: Training,
-    loss: Callable[[Tree, Batch, Key], Array],
-    parameters: Tree,
-    order: Array,
-    count: Array,
-    monitor: Callable[[Tree, Array], Array] = lambda _, training_loss: training_loss,
-) -> Trained:
-    """Minimises `loss`, a mean over a batch, on the history rows `order[:count]`.
+class Trainer(NamedTuple):
+    """Minimises `loss`, a mean over a batch, on `count` rows.
 
-    `monitor(parameters, training_loss)` scores each epoch. The score is +∞ if no epoch had a
-    finite one, and zero if there are no rows.
+    `monitor(parameters, order, training_loss)` scores each epoch. The score is +∞ if no epoch had
+    a finite one, and zero if there are no rows.
     """
-    adam = optax.scale_by_adam()
-    shuffle_key, key = jax.random.split(key)
-    # Sorting costs as much as a whole epoch of a small network, so each epoch instead rotates the
-    # rows at random and applies this one permutation again.
-    scatter, position = shuffle(shuffle_key, count, len(order)), jnp.arange(len(order))
 
-    def epoch(now: _Progress) -> _Progress:
-        epoch_key = jax.random.fold_in(key, now.best.epochs)
-        turned = scatter + (jax.random.uniform(epoch_key) * count).astype(scatter.dtype)
+    settings: Training
+    loss: Callable[[Tree, Batch, Key], Array]
+    count: Array
+    monitor: Callable[[Tree, Array, Array], Array] = lambda _, __, training_loss: training_loss
+
+    def train(self, task: Task) -> Trained:
+        """One task's best epoch."""
+        return jax.lax.while_loop(self._unfinished, self._epoch, self._start(task)).best
+
+    def train_all(self, tasks: Task) -> Trained:
+        """Many tasks' best epochs. A few train side by side, and each that stops is replaced.
+
+        A small network's step costs what its operations' launches do, and side by side they are
+        shared. All at once, every task would wait for the slowest.
+        """
+        total = len(tasks.order)
+        lanes = min(total, _CPU_LANES) if jax.default_backend() == "cpu" else total
+        if lanes == 1:
+            return trees.take(self.train(trees.take(tasks, 0)), None)
+        starts = jax.vmap(self._start)(tasks)
+
+        def until_one_stops(carry: Tree) -> Tree:
+            results, running, now, begun = carry
+            now = jax.lax.while_loop(
+                lambda now: jnp.all(self._unfinished(now), where=running < total),
+                jax.vmap(self._epoch),
+                now,
+            )
+            stopped = ~self._unfinished(now)
+            places = jnp.where(stopped, running, total)
+            results = jax.tree.map(
+                lambda all_, best: all_.at[places].set(best, mode="drop"), results, now.best
+            )
+            running = jnp.where(stopped, begun + jnp.cumsum(stopped) - 1, running)
+            now = jax.vmap(trees.select)(stopped, trees.take(starts, running % total), now)
+            return results, running, now, begun + stopped.sum()
+
+        first = (
+            starts.best,
+            jnp.arange(lanes),
+            trees.take(starts, slice(lanes)),
+            jnp.array(lanes, int),
+        )
+        return jax.lax.while_loop(lambda carry: (carry[1] < total).any(), until_one_stops, first)[0]
+
+    def _start(self, task: Task) -> _Progress:
+        shuffle_key, key = jax.random.split(task.key)
+        # Sorting costs as much as a whole epoch of a small network, so each epoch instead rotates
+        # the rows at random and applies this one permutation again.
+        scatter = shuffle(shuffle_key, self.count, len(task.order))
+        score, none = jnp.where(self.count > 0, jnp.inf, jnp.zeros(())), jnp.int32(0)
+        best, moments = Trained(task.parameters, score, none), _ADAM.init(task.parameters)
+        return _Progress(best, none, task.parameters, moments, task.order, key, scatter)
+
+    def _unfinished(self, now: _Progress) -> Array:
+        hopeful = (now.stale < self.settings.patience) & (
+            now.best.epochs < self.settings.max_epochs
+        )
+        return hopeful & (self.count > 0)
+
+    def _epoch(self, now: _Progress) -> _Progress:
+        settings, count, position = self.settings, self.count, jnp.arange(len(now.order))
+        key = jax.random.fold_in(now.key, now.best.epochs)
+        turned = now.scatter + (jax.random.uniform(key) * count).astype(now.scatter.dtype)
         turned = jnp.where(turned >= count, turned - count, turned)
         order = now.order[jnp.where(position < count, turned, position)]
 
         def step(carry: Tree, batch: Batch, number: Array) -> Tree:
             parameters, moments, total = carry
-            step_key = jax.random.fold_in(epoch_key, number + 1)
-            value, gradient = jax.value_and_grad(loss)(parameters, batch, step_key)
-            direction, moments = adam.update(gradient, moments)
+            step_key = jax.random.fold_in(key, number + 1)
+            value, gradient = jax.value_and_grad(self.loss)(parameters, batch, step_key)
+            direction, moments = _ADAM.update(gradient, moments)
             parameters = optax.tree.add_scale(parameters, -settings.learning_rate, direction)
-            return parameters, moments, total + value * batch.live.sum()
+            return parameters, moments, total + value * batch.size
 
         carry = now.parameters, now.moments, jnp.zeros(())
         parameters, moments, total = over_batches(step, carry, order, 0, count, settings.batch_size)
-        score = monitor(parameters, total / count)
+        score = self.monitor(parameters, order, total / count)
         better = score < now.best.score
         kept = trees.select(better, (parameters, score), (now.best.parameters, now.best.score))
-        stale = jnp.where(better, 0, now.stale + 1)
-        return _Progress(
-            Trained(kept[0], kept[1], now.best.epochs + 1), stale, parameters, moments, order
+        best, stale = (
+            Trained(kept[0], kept[1], now.best.epochs + 1),
+            jnp.where(better, 0, now.stale + 1),
         )
-
-    def unfinished(now: _Progress) -> Array:
-        hopeful = (now.stale < settings.patience) & (now.best.epochs < settings.max_epochs)
-        return hopeful & (count > 0)
-
-    untrained = Trained(parameters, jnp.where(count > 0, jnp.inf, jnp.zeros(())), jnp.int32(0))
-    start = _Progress(untrained, jnp.int32(0), parameters, adam.init(parameters), order)
-    return jax.lax.while_loop(unfinished, epoch, start).best
+        return now._replace(
+            best=best, stale=stale, parameters=parameters, moments=moments, order=order
+        )

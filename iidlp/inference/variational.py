@@ -10,11 +10,11 @@ from jax.flatten_util import ravel_pytree
 from iidlp.base import blocks, trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Draws, Key, Rate, Weights
-from iidlp.inference import noise, predictive, training
+from iidlp.inference import noise, predictive
 from iidlp.inference.fitting import Feature, Fit, FitInfo
 from iidlp.inference.posteriors import Density, MeanField
 from iidlp.inference.priors import Prior, RandomPrior
-from iidlp.inference.training import Batch, Training
+from iidlp.inference.training import Batch, Task, Trainer, Training
 from iidlp.models.history import History
 from iidlp.models.likelihood import log_likelihood
 from iidlp.models.model import Model
@@ -108,7 +108,7 @@ class Variational(Training):
             return penalty / count - jnp.mean(values.mean(0), where=batch.live)
 
         start = jnp.stack([mean, scale + jnp.log(-jnp.expm1(-scale))])  # softplus inverted
-        free, score, epochs = training.train(key, self, loss, start, order, count)
+        free, score, epochs = Trainer(self, loss, count).train(Task(key, start, order))
         q = MeanField(unravel(free[0]), unravel(jax.nn.softplus(free[1])))
         return Fit(q, fit.prior), FitInfo.of(score, epochs)
 

@@ -3,9 +3,11 @@
 In this file `designs` has one design per person, [N, ...].
 """
 
+import itertools
 from collections.abc import Callable
 
 import chex
+import distrax
 import jax
 import jax.numpy as jnp
 
@@ -14,11 +16,29 @@ from iidlp.base.types import Answer, Array, Design, Draws, Hidden, Key
 from iidlp.information import estimate
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
+from iidlp.models.likelihood import under_each_draw
 from iidlp.models.model import row_log_probability
+
+_LONG_ODDS = 200.0
+
+
+def answer_noise(key: Key, behaviour: Behaviour, designs: Design) -> Array:
+    """What decides each person's answer [N], whatever the design: a level, or else a key."""
+    people = trees.length(designs, "designs")
+    if answer_kinds.count_answers(answer_kinds.probe(behaviour, trees.take(designs, 0))):
+        return jax.random.uniform(key, (people,))
+    return jax.random.split(key, people)
+
+
+def answer_noises(key: Key, count: int, behaviour: Behaviour, designs: Design) -> Array:
+    """`answer_noise` for `count` draws [I, N]."""
+    return jax.vmap(lambda key: answer_noise(key, behaviour, designs))(
+        trees.numbered_keys(key, count)
+    )
 
 
 def simulate(
-    key: Key, behaviour: Behaviour, hidden: Hidden, designs: Design
+    noise: Array, behaviour: Behaviour, hidden: Hidden, designs: Design
 ) -> tuple[Answer, Array, Array]:
     """One draw's answers [N, ...], their log-likelihood [], and its score term [].
 
@@ -26,20 +46,18 @@ def simulate(
     cannot carry a gradient themselves, and is zero if they can.
     """
     example = answer_kinds.probe(behaviour, trees.take(designs, 0))
-    people = trees.length(designs, "designs")
 
-    def by_inversion(level: Array, hidden: Hidden, design: Design) -> Array:
-        below = jnp.cumsum(answer_kinds.probabilities(behaviour(hidden, design)))
-        return jnp.sum(below[:-1] <= level * below[-1])
+    def answer(noise: Array, hidden: Hidden, design: Design) -> Answer:
+        distribution = behaviour(hidden, design)
+        if not answer_kinds.count_answers(example):
+            return distribution.sample(seed=noise)
+        parts, _ = answer_kinds.probabilities_and_entropy(distribution)
+        below = [jnp.cumsum(parts[0])] if len(parts) == 1 else list(itertools.accumulate(parts))
+        return sum(jnp.sum(part <= noise * below[-1][-1]) for part in below)
 
-    if answer_kinds.count_answers(example):
-        answers = jax.vmap(by_inversion)(jax.random.uniform(key, (people,)), hidden, designs)
-    else:
-        keys = jax.random.split(key, people)
-        answers = jax.vmap(lambda k, h, d: behaviour(h, d).sample(seed=k))(keys, hidden, designs)
-    has_paths = answer_kinds.has_paths(example)
+    answers, has_paths = jax.vmap(answer)(noise, hidden, designs), answer_kinds.has_paths(example)
     answers = answers if has_paths else jax.lax.stop_gradient(answers)
-    own = row_log_probability(behaviour, hidden, designs, answers).sum()
+    own = blocks.sum_axis(row_log_probability(behaviour, hidden, designs, answers), 0)
     return answers, own, jnp.zeros_like(own) if has_paths else own - jax.lax.stop_gradient(own)
 
 
@@ -64,36 +82,58 @@ def likelihoods(
     product with one table, so that `vmap` over many answers is one matrix product.
     """
     count, people = estimate.cohort_shape(draws)
-    options = answer_kinds.count_answers(answer_kinds.probe(behaviour, trees.take(designs, 0)))
-    if options is None:
+    example = answer_kinds.probe(behaviour, trees.take(designs, 0))
+    if (options := answer_kinds.count_answers(example)) is None:
         return lambda answers: each_draw(behaviour, draws, designs, answers), 8 * count * people
 
-    def person(hidden: Hidden, design: Design) -> Array:
-        return answer_kinds.log_probabilities(behaviour(hidden, design))
+    def over_draws(function: Callable[[distrax.Distribution], Array]) -> Array:  # [N, ..., J]
+        each = jax.vmap(lambda hidden, design: function(behaviour(hidden, design)), (0, None), -1)
+        return jax.vmap(each, (1, 0))(draws, designs)
 
-    table = jax.vmap(jax.vmap(person, (0, None), 1), (1, 0))(draws, designs)  # [N, K, J]
+    item_bytes = 8 * (count + people * options)
+    if not isinstance(example, distrax.Bernoulli):
+        table = over_draws(answer_kinds.log_probabilities).reshape(-1, count)
+        return lambda answers: _picked(jax.nn.one_hot(answers, options).ravel(), table), item_bytes
 
-    def look_up(answers: Answer) -> Array:
-        chosen = jax.nn.one_hot(answers, options, dtype=table.dtype)
-        return jnp.matmul(chosen.ravel(), table.reshape(-1, count), precision="highest")
+    # Log-odds halve the product, but long odds would cancel to nothing but rounding. Those go in a
+    # second table, which is seldom needed.
+    odds = jnp.clip(
+        over_draws(answer_kinds.logits), answer_kinds.IMPOSSIBLE, -answer_kinds.IMPOSSIBLE
+    )
+    short = jnp.clip(odds, -_LONG_ODDS, _LONG_ODDS)
+    all_no = blocks.sum_axis(answer_kinds.log_sigmoid(-short), 0)
+    any_long = jnp.any(odds != short)
 
-    return look_up, 8 * (count + people * options)
+    def exact(answers: Answer) -> Array:
+        beyond = jnp.concatenate([odds - short, short - odds]).clip(max=0)
+        return halved(answers) + _picked(jnp.concatenate([answers, 1 - answers]), beyond)
+
+    def halved(answers: Answer) -> Array:
+        return all_no + _picked(answers, short)
+
+    return lambda answers: jax.lax.cond(any_long, exact, halved, answers), item_bytes
+
+
+def _picked(chosen: Array, table: Array) -> Array:
+    return jnp.matmul(chosen.astype(table.dtype), table, precision="highest")
 
 
 def each_draw(behaviour: Behaviour, draws: Draws, designs: Design, answers: Answer) -> Array:
     """The log-likelihood of the cohort's answers under each draw [J]."""
-    return jax.vmap(lambda one: row_log_probability(behaviour, one, designs, answers).sum())(draws)
+    by_person = jax.tree.map(jnp.transpose, draws)
+    return blocks.sum_axis(under_each_draw(behaviour, by_person, designs, answers), 0)
 
 
 def log_mean(log_likelihoods: Array) -> Array:
     """Log p(y): the logarithm of the mean likelihood over draws."""
     chex.assert_rank(log_likelihoods, 1)
-    value = jax.nn.logsumexp(log_likelihoods) - jnp.log(len(log_likelihoods))
+    top = jax.lax.stop_gradient(jnp.maximum(log_likelihoods.max(), answer_kinds.IMPOSSIBLE))
+    value = top + jnp.log(blocks.sum_axis(jnp.exp(log_likelihoods - top), 0) / len(log_likelihoods))
     return jnp.where(value < answer_kinds.IMPOSSIBLE / 2, -jnp.inf, value)
 
 
 def simulate_against(
-    keys: Key,
+    noise: Array,
     behaviour: Behaviour,
     outer: Draws,
     inner: Draws,
@@ -106,8 +146,8 @@ def simulate_against(
     """
     under_inner, item_bytes = likelihoods(behaviour, inner, designs)
 
-    def one(item: tuple[Key, Hidden]) -> tuple[Array, Array, Array]:
+    def one(item: tuple[Array, Hidden]) -> tuple[Array, Array, Array]:
         answers, own, score = simulate(item[0], behaviour, item[1], designs)
         return own, log_mean(under_inner(answers)), score
 
-    return blocks.map_blocks(one, (keys, outer), item_bytes, memory)
+    return blocks.map_blocks(one, (noise, outer), item_bytes, memory)

@@ -33,21 +33,22 @@ def person_gain(
     def one(hidden: Hidden) -> tuple[list[Array], Array]:
         return answers.probabilities_and_entropy(behaviour(hidden, design))
 
-    def cross_entropy(chances: Array, others: Array) -> Array:  # of [K, S] and [K, S']
-        # The floor keeps log 0 and its gradient out of the product for an option nobody takes.
-        marginal = jnp.maximum(others.mean(1, keepdims=True), 1e-30)
-        return -jnp.sum(chances * jnp.log(marginal), 0)
-
     table = jax.vmap(one, out_axes=(1, 0))
-    chances, entropy = table(draws)
+    chances, entropy = table(draws)  # [K, S] in parts, and [S]
     others = chances if reference is None else table(reference)[0]
-    return sum(map(cross_entropy, chances, others), -entropy)
+    marginals = [blocks.sum_axis(part, 1)[:, None] / part.shape[1] for part in others]
+    # The floors keep log 0 and its gradient out of the product for an option nobody takes.
+    logs = [jnp.log(jnp.maximum(marginal, 1e-30)) for marginal in marginals]
+    if len(chances) == 2:  # One of the two is then all that has to be computed.
+        chances[0] = 1 - chances[1]
+        logs[0] = jnp.log(jnp.maximum(1 - marginals[1], jnp.finfo(entropy.dtype).epsneg))
+    return -sum((jnp.sum(p * log, 0) for p, log in zip(chances, logs, strict=True)), entropy)
 
 
 def person_eig(behaviour: Behaviour, draws: Hidden, design: Design) -> Estimate:
     """The mean of `person_gain`."""
     gains = person_gain(behaviour, draws, design)
-    return estimate.average(gains, _saturated(gains))
+    return estimate.average(gains, _saturated(behaviour, design, gains))
 
 
 @trees.converting("draws", "design", "reference")
@@ -98,7 +99,7 @@ def summed_eig(
 
     def term(person: Tree) -> tuple[Array, Array]:
         gains = person_gain(behaviour, *person)
-        return gains, _saturated(gains).astype(int)
+        return gains, _saturated(behaviour, person[1], gains).astype(int)
 
     def total(people: Tree, item_bytes: int) -> Estimate:
         gains, saturated = blocks.sum_blocks(term, people, item_bytes, memory)
@@ -148,6 +149,9 @@ def _person_bytes(behaviour: Behaviour, people: Tree) -> int:
     return 4 * trees.length(draws, "draws") * (2 * options + 4)
 
 
-def _saturated(gains: Array) -> Array:
-    """S draws cannot show a gain above log S."""
-    return jnp.exp(gains.mean()) > estimate.SATURATION * len(gains)
+def _saturated(behaviour: Behaviour, design: Design, gains: Array) -> Array:
+    """S draws cannot show a gain above log S, and K answers cannot give one above log K."""
+    limit = estimate.SATURATION * len(gains)
+    if answers.require_enumerable(answers.probe(behaviour, design)) < limit:
+        return jnp.array(False)
+    return jnp.exp(gains.mean()) > limit

@@ -50,11 +50,11 @@ def joint_gain(
 
     if options is None or options**people > _MOST_OUTCOMES:
         repeated = jax.tree.map(lambda leaf: leaf.repeat(answers, 0), draws)
-        keys = trees.numbered_keys(key, count * answers)
+        noise = cohort.answer_noises(key, count * answers, behaviour, designs)
         own, marginal, score = (
             term.reshape(count, answers)
             for term in cohort.simulate_against(
-                keys, behaviour, repeated, reference, designs, memory
+                noise, behaviour, repeated, reference, designs, memory
             )
         )
         return cohort.with_score(own - marginal, score).mean(1)

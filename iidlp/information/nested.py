@@ -69,9 +69,13 @@ def _nested_eig(
         draws = jax.tree.map(trees.as_float, sampler(draw_key, inner + 1))
         truth, others = trees.take(draws, 0), trees.take(draws, slice(1, None))
 
+        noise = cohort.answer_noise(
+            answer_key, behaviour, estimate.for_each_person(trees.take(designs, 0), people)
+        )
+
         def one(design: Design) -> tuple[Array, Array, Array]:
             each = estimate.for_each_person(design, people)
-            answers, own, score = cohort.simulate(answer_key, behaviour, truth, each)
+            answers, own, score = cohort.simulate(noise, behaviour, truth, each)
             return own, cohort.log_mean(cohort.each_draw(behaviour, others, each, answers)), score
 
         return blocks.map_blocks(one, designs, design_bytes, memory)
@@ -110,14 +114,15 @@ def shared_nested_eig(
     outer, inner = jax.tree.map(trees.as_float, (outer, inner))
     people = trees.length((outer, inner), "outer and inner draws", axis=1)
     samples, count = trees.length(outer, "outer draws"), trees.length(inner, "inner draws")
-    keys = trees.numbered_keys(key, samples)
+    trees.length(designs, "designs")
+    first = estimate.for_each_person(trees.take(designs, 0), people)
+    noise = cohort.answer_noises(key, samples, behaviour, first)
 
     def one(design: Design) -> Bounds:
         each = estimate.for_each_person(design, people)
-        own, marginal, score = cohort.simulate_against(keys, behaviour, outer, inner, each, memory)
+        own, marginal, score = cohort.simulate_against(noise, behaviour, outer, inner, each, memory)
         return contrastive_bounds(own, marginal, count, score)
 
-    trees.length(designs, "designs")
     return blocks.map_blocks(one, designs, 8 * samples * count * people, memory)
 
 

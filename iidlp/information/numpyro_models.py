@@ -68,8 +68,9 @@ def numpyro_eig(
         if answers.count_answers(answers.probe(sampled, row)):
             return enumerated.person_eig(sampled, draws, row)
         outer, inner = (trees.take(draws, (slice(first, None, 2), None)) for first in (0, 1))
-        keys = trees.numbered_keys(answer_key, trees.length(outer, "samples"))
-        terms = cohort.simulate_against(keys, sampled, outer, inner, trees.take(row, None), memory)
+        rows = trees.take(row, None)
+        noise = cohort.answer_noises(answer_key, trees.length(outer, "samples"), sampled, rows)
+        terms = cohort.simulate_against(noise, sampled, outer, inner, rows, memory)
         return nested.contrastive_bounds(terms[0], terms[1], count // 2, terms[2]).lower
 
     def each(design: Design) -> Estimate:

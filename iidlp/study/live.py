@@ -1,6 +1,7 @@
 """A live study, kept in one SQLite file."""
 
 import functools
+import io
 import sqlite3
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -319,7 +320,7 @@ class Study:
                 "SELECT model FROM fits WHERE fit = ?", [number]
             ).fetchone()
         name = f"fit {number} of {self.path}"
-        return from_arrays(files.unpack_arrays(content, name), name)
+        return from_arrays(files.unpack_arrays(io.BytesIO(content), name), name)
 
     def _key(self, purpose: int, number: int) -> Key:
         return jax.random.fold_in(jax.random.key(self._seed), 2 * number + purpose)

@@ -1,5 +1,7 @@
 """The report's figures: learning curves and final errors."""
 
+from pathlib import Path
+
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
@@ -64,6 +66,14 @@ def mse_bars(results: pd.DataFrame) -> Figure:
     figure.suptitle("Error after the last period: mean ± standard error")
     _legend(figure)
     return figure
+
+
+def save(figure: Figure, stem: Path) -> None:
+    """As PNG to look at, and as PDF with the embedded TrueType fonts that publishers ask for."""
+    figure.savefig(f"{stem}.png", dpi=130)
+    figure.set_layout_engine("none")  # It is laid out by now.
+    with mpl.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(f"{stem}.pdf")
 
 
 def mse_columns(results: pd.DataFrame) -> list[str]:

@@ -135,7 +135,9 @@ def _runs(fields: Fields, label: Label) -> Iterator[Run]:
             method = _with_options(_method(name, recipe), fields, example)
             own = bayesian if isinstance(method.inference, Bayes) else fitted
             used = (name, setting, fields["behaviour"], fields["network"], fields["evaluator"])
-            inputs = {one: plugins.source_digest(one) for one in used if plugins.is_plugin(one)}
+            inputs = {}
+            for plugin in filter(plugins.is_plugin, used):
+                inputs |= plugins.source_digests(plugin)
             inputs |= {"the library": VERSION, f"setting {setting}{origin}": source}
             if weights:
                 inputs[WEIGHTS_FILE + origin] = plugins.file_digest(weights)

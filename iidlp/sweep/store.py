@@ -5,7 +5,7 @@ import json
 import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -17,6 +17,8 @@ from iidlp.sweep.plan import Label
 
 FORMAT = 1
 _FOLDER = "histories"
+
+Stored: TypeAlias = list[tuple[Label, dict[str, list[float]]]]
 
 
 def path_of(workdir: Path, label: Label) -> Path:
@@ -36,22 +38,22 @@ def save(workdir: Path, label: Label, history: Tree, metrics: dict[str, Any]) ->
         np.savez(draft, record=json.dumps(record), **arrays)
 
 
-def load_all(workdir: Path) -> list[tuple[Label, dict[str, list[float]]]]:
+def load_all(workdir: Path) -> Stored:
     """The label and the metrics by period of every finished run."""
     runs = []
     for path in sorted(workdir.glob(f"{_FOLDER}/**/[!.]*.npz")):
-        record = json.loads(str(files.read_arrays(path).get("record", "{}")))
+        record = json.loads(str(files.read_arrays(path, "record").get("record", "{}")))
         if record.get("format") != FORMAT:
             raise ValueError(f"{path} is not a run of format {FORMAT}, which this version reads")
         runs.append((Label(**record["label"]), record["metrics"]))
     return runs
 
 
-def refuse_mixing(workdir: Path, labels: Sequence[Label]) -> None:
+def refuse_mixing(workdir: Path, runs: Stored, labels: Sequence[Label]) -> None:
     """Raises if `workdir` holds runs that differ from these in more than their place in a grid."""
     wanted = {name: digest for label in labels for name, digest in label.inputs.items()}
     now = labels[0]
-    for stored, _ in load_all(workdir):
+    for stored, _ in runs:
         changes = [
             f"{name} was {value!r} and is now {now.fields[name]!r}"
             for name, value in stored.fields.items()
@@ -67,7 +69,7 @@ def refuse_mixing(workdir: Path, labels: Sequence[Label]) -> None:
             )
 
 
-def results(workdir: Path, method_order: Sequence[str]) -> pd.DataFrame:
+def results(runs: Stored, method_order: Sequence[str]) -> pd.DataFrame:
     """One row per finished run and period."""
     rank = {name: place for place, name in enumerate(method_order)}
 
@@ -78,6 +80,6 @@ def results(workdir: Path, method_order: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(
         {"setting": label.setting, "method": label.method, **label.point, "seed": label.seed}
         | dict(zip(metrics, values, strict=True))
-        for label, metrics in sorted(load_all(workdir), key=lambda run: place(run[0]))
+        for label, metrics in sorted(runs, key=lambda run: place(run[0]))
         for values in zip(*metrics.values(), strict=True)
     )

@@ -1,6 +1,7 @@
-"""The report's tables, as Markdown."""
+"""The report's tables, as Markdown and as LaTeX."""
 
 import pandas as pd
+import tabulate
 
 from iidlp.sweep import results as statistics
 
@@ -48,6 +49,30 @@ def summary(results: pd.DataFrame, baseline: str | None) -> str:
             listed = ", ".join(f"{name} {share:.1%}" for name, share in shares[shares > 0].items())
             parts.append(f"Periods in which {warning}: {listed}.")
     return "\n\n".join(parts) + "\n"
+
+
+def latex(results: pd.DataFrame) -> str:
+    """Final test NLL as a `booktabs` tabular, with each setting's lowest mean in bold."""
+    final = statistics.with_labels(statistics.last_period(results))
+    by_cell = final.groupby(["label", "setting"], observed=True)["nll"]
+    cells, best = plus_minus(by_cell.agg(["mean", "std"])), by_cell.mean().unstack().idxmin()
+
+    def typeset(label: str, setting: str) -> str:
+        mean, *spread = cells.loc[label, setting].split(" ± ")
+        mean = rf"\mathbf{{{mean}}}" if best[setting] == label else mean
+        return "$" + r" \pm ".join([mean, *spread]) + "$" if mean else ""
+
+    rows = [[_escaped(label), *(typeset(label, s) for s in cells)] for label in cells.index]
+    lines = [" & ".join(row) + r" \\" for row in [["Method", *map(_escaped, cells)], *rows]]
+    start = r"\begin{tabular}{l" + "c" * cells.shape[1] + "}"
+    rules = "\n".join(
+        [start, r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule", r"\end{tabular}"]
+    )
+    return f"% Test NLL: mean and sd over {_span(by_cell.size())} seeds. Needs booktabs.\n{rules}\n"
+
+
+def _escaped(text: str) -> str:
+    return "".join(tabulate.LATEX_ESCAPE_RULES.get(letter, letter) for letter in text)
 
 
 def _span(counts: pd.Series) -> str:

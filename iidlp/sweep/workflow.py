@@ -8,6 +8,7 @@ from typing import Any
 
 from iidlp.host import files
 from iidlp.sweep import figures, plan, results, runner, store, tables
+from iidlp.sweep.devices import Placement, Programs
 from iidlp.sweep.fields import Fields
 
 CONFIG_FILE = "config.json"
@@ -15,26 +16,51 @@ _DEFAULT_BASELINE = "Random"
 
 
 def run_sweep(
-    fields: Fields, sweeps: Mapping[str, Sequence[Any]], workdir: Path, *, jobs: int = 1
+    fields: Fields,
+    sweeps: Mapping[str, Sequence[Any]],
+    workdir: Path,
+    placement: Placement = Placement(),  # noqa: B008
 ) -> list[str]:
-    """Makes the runs that `workdir` lacks and rewrites its results. Returns the failures."""
-    runs = plan.plan(fields, sweeps)
-    store.refuse_mixing(workdir, [run.label for run in runs])
+    """Makes this host's runs that `workdir` lacks, and returns the failures.
+
+    A lone host also rewrites the results. Among several, one calls `gather` when all are done.
+    """
+    runs, stored = plan.plan(fields, sweeps), store.load_all(workdir)
+    store.refuse_mixing(workdir, stored, [run.label for run in runs])
     methods = plan.method_names(fields["methods"])
     if fields["baseline"]:
-        _match(fields["baseline"], methods + [run.method for run, _ in store.load_all(workdir)])
+        _match(fields["baseline"], methods + [label.method for label, _ in stored])
     with files.replacing(workdir / CONFIG_FILE) as draft:
         resolved = fields | {"methods": methods, "sweep": sweeps}
         draft.write_text(json.dumps(resolved, indent=2) + "\n", encoding="utf-8")
     try:
-        return runner.run_all(runs, workdir, jobs=jobs)
+        return runner.run_all(runs, workdir, placement, Programs())
     finally:
-        if not (finished := store.results(workdir, methods)).empty:
-            results.write_results(finished, workdir)
+        if placement.hosts == 1:
+            _write_results(workdir, runs, methods)
+
+
+def gather(fields: Fields, sweeps: Mapping[str, Sequence[Any]], workdir: Path) -> list[str]:
+    """Rewrites the results from every host's runs, and says if any are missing."""
+    runs = plan.plan(fields, sweeps)
+    _write_results(workdir, runs, plan.method_names(fields["methods"]))
+    missing = [run.label for run in runs if not store.path_of(workdir, run.label).exists()]
+    return [
+        f"{len(missing)} of {len(runs)} runs are missing, such as {label}: they failed, or their "
+        "host has another work folder"
+        for label in missing[:1]
+    ]
+
+
+def _write_results(workdir: Path, runs: Sequence[plan.Run], methods: Sequence[str]) -> None:
+    if stored := store.load_all(workdir):
+        # Another command may have written to the folder since this one checked it.
+        store.refuse_mixing(workdir, stored, [run.label for run in runs])
+        results.write_results(store.results(stored, methods), workdir)
 
 
 def report(workdir: Path, baseline: str = "") -> str:
-    """Writes `table.md` and the figures from `results.csv`, and returns the table.
+    """Writes the tables and the figures from `results.csv`, and returns the table.
 
     The baseline is by default the configured one, or else Random, or else the first method.
     """
@@ -46,11 +72,15 @@ def report(workdir: Path, baseline: str = "") -> str:
     fallback = _DEFAULT_BASELINE if _DEFAULT_BASELINE in methods else methods[0]
     text = tables.summary(table, _match(baseline or fallback, methods))
     (workdir / "table.md").write_text(text, encoding="utf-8")
-    for setting in table["setting"].unique():
-        name = f"curves_{urllib.parse.quote(setting, safe='')}.png"
-        figures.learning_curves(table, setting).savefig(workdir / name, dpi=130)
+    (workdir / "table.tex").write_text(tables.latex(table), encoding="utf-8")
+    drawn = {
+        f"curves_{urllib.parse.quote(setting, safe='')}": figures.learning_curves(table, setting)
+        for setting in table["setting"].unique()
+    }
     if figures.mse_columns(table):
-        figures.mse_bars(table).savefig(workdir / "mse.png", dpi=130)
+        drawn["mse"] = figures.mse_bars(table)
+    for name, figure in drawn.items():
+        figures.save(figure, workdir / name)
     return text
 
 

@@ -22,11 +22,12 @@ SMALL = [
     )
 ]
 PLUGINS = """
+    from helper import SCALE
     import distrax, flax.linen as nn, jax, jax.numpy as jnp, iidlp
 
     @iidlp.behaviour(valuation=iidlp.real)
     def purchase(price, *, valuation):
-        return distrax.Bernoulli(logits=valuation - price)
+        return distrax.Bernoulli(logits=valuation - SCALE * price)
 
     def network(parameters):
         return nn.Dense(len(parameters))
@@ -129,6 +130,7 @@ def test_auto_with_a_search_a_budget_and_two_evaluators(run):
 
 def test_plugins_and_a_failure_that_spares_the_other_runs(run, tmp_path):
     (source := tmp_path / "shop.py").write_text(textwrap.dedent(PLUGINS))
+    (helper := tmp_path / "helper.py").write_text("SCALE = 1")
     names = "behaviour=shop:purchase", "network=shop:network", "settings=shop:market"
     arguments = [f"--config.{name}" for name in (*names, "methods=shop:cheapest,shop:broken,ID")]
     status, (message,) = run(*arguments)
@@ -139,8 +141,10 @@ def test_plugins_and_a_failure_that_spares_the_other_runs(run, tmp_path):
         "ID": 6,
         "shop:cheapest": 6,
     }
+    helper.write_text("SCALE = 2")
+    assert "helper has changed" in run(*arguments)[1][0]
     source.write_text(source.read_text() + "# edited\n")
-    assert "has changed" in run(*arguments)[1][0]
+    assert "shop:purchase has changed" in run(*arguments)[1][0]
 
 
 def test_a_stream_of_any_name_and_size_without_true_values(run, tmp_path):

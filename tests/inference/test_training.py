@@ -9,13 +9,15 @@ from tests.helpers import KEY
 
 
 def run(settings, loss, count=10, **options):
-    return training.train(KEY, settings, loss, 0.0, jnp.arange(16), jnp.int32(count), **options)
+    return training.Trainer(settings, loss, jnp.int32(count), **options).train(
+        training.Task(KEY, 0.0, jnp.arange(16))
+    )
 
 
 def test_training_keeps_the_best_epoch_and_stops_when_patience_ends():
     """Under a constant gradient Adam moves by its learning rate, so epoch n ends at n."""
     settings = training.Training(1.0, batch_size=10, patience=9)
-    best = run(settings, lambda x, batch, key: -x, monitor=lambda x, _: abs(x - 4))
+    best = run(settings, lambda x, batch, key: -x, monitor=lambda x, *_: abs(x - 4))
     assert (best.parameters, best.epochs) == (pytest.approx(4, abs=1e-3), 13)
     assert run(settings.replace(max_epochs=7), lambda x, batch, key: -x).epochs == 7
 
@@ -25,7 +27,7 @@ def test_each_epoch_visits_every_row_once_in_new_batches():
 
     def loss(x, batch, key):
         jax.debug.callback(
-            lambda rows, live: seen.append(np.asarray(rows)[live]), *batch, ordered=True
+            lambda rows, live: seen.append(np.asarray(rows)[live]), *batch[:2], ordered=True
         )
         return -x
 
@@ -45,3 +47,22 @@ def test_noise_is_standard_normal_and_unshared_within_a_step():
     assert len(np.unique(first)) > 2995
     assert stats.kstest(first, "norm").pvalue > 0.01
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.06
+
+
+def test_tasks_side_by_side_end_as_each_would_alone():
+    settings = training.Training(1.0, batch_size=10, patience=2)
+    trainer = training.Trainer(settings, lambda x, *_: -x, jnp.int32(10), lambda x, *_: abs(x))
+    distances = np.array([9, 1, 30, 4, 4, 2, 17, 1, 6, 3, 25, 5])
+    tasks = training.Task(jax.random.split(KEY, 12), -1.0 * distances, np.zeros((12, 16), int))
+    trained = jax.jit(lambda tasks: trainer.train_all(tasks))(tasks)
+    np.testing.assert_array_equal(trained.epochs, distances + 2)
+    np.testing.assert_allclose(trained.parameters, 0, atol=1e-2)
+
+
+def test_fast_normals_are_normal_and_their_streams_unrelated():
+    draws = jax.vmap(lambda index: noise.normals(KEY, index, 401))(jnp.arange(500))
+    assert stats.kstest(draws.ravel(), "norm").pvalue > 0.01
+    for table in (draws, draws.T):
+        correlations = np.corrcoef(table)[np.triu_indices(len(table), 1)] * table.shape[1] ** 0.5
+        assert correlations.std() == pytest.approx(1, abs=0.02)
+        assert abs(correlations).max() < 5.5

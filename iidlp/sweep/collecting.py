@@ -1,0 +1,98 @@
+"""One batch of runs: collecting their histories, then scoring and saving each."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from iidlp.base import trees
+from iidlp.base.status import Status, StatusError
+from iidlp.base.types import Key, Tree
+from iidlp.design.choosing import Diagnostics
+from iidlp.design.loop import State
+from iidlp.simulation import experiment, policy
+from iidlp.simulation.evaluation import Metrics
+from iidlp.simulation.world import World
+from iidlp.sweep import devices, store
+from iidlp.sweep.plan import Run
+
+
+def run_batch(
+    groups: Sequence[Sequence[Run]], size: int, workdir: Path, programs: devices.Programs
+) -> list[tuple[Run, Exception]]:
+    """Saves the runs that the folder lacks, and returns those that failed.
+
+    The runs of one group share a history, and the groups differ only in their seeds and rates.
+    """
+    failures: list[tuple[Run, Exception]] = []
+    keys = [jax.random.split(jax.random.key(group[0].label.seed)) for group in groups]
+    worlds = [group[0].world(pair[0]) for group, pair in zip(groups, keys, strict=True)]
+    members = [(k[1], g[0].method, w) for k, g, w in zip(keys, groups, worlds, strict=True)]
+    key, method, world = devices.stack(members, size)
+    state, steps, seconds = _collect(key, groups[0][0], method, world, programs)
+    histories, statuses = jax.device_get((state.history, state.status))
+    for runs in zip(*groups, strict=True):
+        metrics = None
+        if not statuses.all():
+            scored = key, devices.stack([run.evaluator for run in runs], size), state.history, world
+            curve = programs.get(experiment.learning_curve, *scored, first=runs[0].first_scored)
+            metrics = jax.device_get(curve(*scored))
+        for lane, run in enumerate(runs):
+            if store.path_of(workdir, run.label).exists():
+                continue
+            own = trees.take(metrics, lane)
+            if status := int(statuses[lane] or np.bitwise_or.reduce(own.status)):
+                failures.append((run, StatusError(Status(status))))
+                continue
+            history, (picks, diagnostics) = trees.take((histories, steps), lane)
+            every = {
+                "seconds": seconds / len(groups),
+                "answers": np.reshape(history.mask, picks.shape).sum(1).cumsum(),
+            }
+            if run.contrastive:
+                rival_key = jax.random.fold_in(keys[lane][0], 2**20)
+                bounds = policy.history_bounds(rival_key, worlds[lane], history, run.contrastive)
+                every |= {"spce": bounds.lower.value, "snmc": bounds.upper.value}
+            periods = slice(run.first_scored - 1, None)
+            columns = {"period": np.arange(1, len(picks) + 1)[periods]} | _metric_columns(own)
+            columns |= trees.take(every, periods)
+            columns |= _warning_columns(trees.take(diagnostics, periods), own)
+            rows = {name: value for name, value in vars(history).items() if name != "size"}
+            store.save(workdir, run.label, rows | {"candidate": picks.ravel()}, columns)
+    return failures
+
+
+def _collect(
+    key: Key, run: Run, method: Tree, world: World, programs: devices.Programs
+) -> tuple[State, Tree, Any]:
+    """The last state, each period's picks and diagnostics, and the seconds spent by its end."""
+    arguments, static = (key, run.model, method, world), {"questions": run.questions}
+    state = programs.get(experiment.start, *arguments, **static)(*arguments)
+    seconds, steps = [], []
+    for number in range(world.periods):
+        period = devices.stack([np.int32(number)], len(key))
+        advance = programs.get(experiment.advance, key, state, world, period, **static)
+        began = time.perf_counter()
+        state, step = jax.block_until_ready(advance(key, state, world, period))
+        seconds.append(time.perf_counter() - began)
+        steps.append(step)
+        if np.asarray(state.status).all():
+            break
+    return state, jax.tree.map(lambda *each: np.stack(each, 1), *steps), np.cumsum(seconds)
+
+
+def _metric_columns(metrics: Metrics) -> dict[str, Any]:
+    columns = {"nll": metrics.nll, "excess_nll": metrics.excess_nll}
+    for kind in ("mse", "coverage", "width"):
+        columns |= {f"{kind}_{name}": v for name, v in (getattr(metrics, kind) or {}).items()}
+    return columns
+
+
+def _warning_columns(diagnostics: Diagnostics, metrics: Metrics) -> dict[str, Any]:
+    """1 for each period in which an EIG saturated, or a chain failed its diagnostics."""
+    unmixed = np.asarray(experiment.unmixed(diagnostics, metrics), int)
+    saturated = diagnostics.estimate.saturated if diagnostics.estimate else 0 * unmixed
+    return {"saturated": np.reshape(saturated, (len(unmixed), -1)).any(1) * 1, "unmixed": unmixed}

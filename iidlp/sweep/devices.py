@@ -1,0 +1,102 @@
+"""Running one function for a batch of runs, sharded over this host's devices."""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from iidlp.base import trees
+from iidlp.base.types import Tree
+from iidlp.host import machine
+
+_AXIS = "runs"
+_BYTES_PER_RUN = 2**29
+_MOST_PER_DEVICE = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """Where a sweep's runs go.
+
+    A CPU's cores take single runs from one queue, since runs in step would wait for the slowest
+    in every loop. An accelerator needs a batch to be busy.
+
+    Attributes:
+        jobs: Threads that take batches from the queue. 0 is one per core of a lone CPU device.
+        batch: The most runs on each device at once. 0 is one on a CPU, and what fits elsewhere.
+        host, hosts: This host makes every `hosts`-th batch, from number `host`.
+    """
+
+    jobs: int = 0
+    batch: int = 0
+    host: int = 0
+    hosts: int = 1
+
+    def __post_init__(self) -> None:
+        for name in ("jobs", "batch"):
+            if getattr(self, name) < 0:
+                raise ValueError(f"--{name} must not be negative, but is {getattr(self, name)}")
+
+    @property
+    def threads(self) -> int:
+        """How many batches to work on at once."""
+        lone_cpu = jax.default_backend() == "cpu" and jax.local_device_count() == 1
+        return self.jobs or (machine.cores() if lone_cpu else 1)
+
+    def batch_size(self, alike: int) -> int:
+        """The runs in each batch, when `alike` runs can share a program."""
+        devices, most = jax.local_devices(), self.batch
+        if not most and jax.default_backend() != "cpu":
+            memory = (devices[0].memory_stats() or {}).get("bytes_limit", 0)
+            most = min(memory // _BYTES_PER_RUN, _MOST_PER_DEVICE)
+        each = -(-alike // (len(devices) * self.hosts))
+        rounds = -(-each // max(most, 1))
+        return len(devices) * -(-each // rounds)
+
+
+def stack(members: Sequence[Tree], size: int) -> Tree:
+    """Trees as one batch of `size`, padded with the first and sharded over the devices."""
+    padded = [*members, *[members[0]] * (size - len(members))]
+    return jax.device_put(jax.tree.map(lambda *leaves: jnp.stack(leaves), *padded), _sharding())
+
+
+class Programs:
+    """Compiles each function once per signature, so that timings can leave compilation out."""
+
+    def __init__(self) -> None:
+        self._locks: dict[Any, threading.Lock] = {}
+        self._compiled: dict[Any, Any] = {}
+
+    def get(self, function: Callable[..., Tree], *batches: Tree, **static: Any) -> Any:
+        """`function`, compiled to map over the leading axis of arguments like these."""
+        leaves, structure = jax.tree.flatten(batches)
+        signature = function, structure, tuple(map(jax.typeof, leaves)), tuple(static.items())
+        with self._locks.setdefault(signature, threading.Lock()):
+            if signature not in self._compiled:
+                mapped = functools.partial(_on_one_device, functools.partial(function, **static))
+                if jax.local_device_count() > 1:
+                    mesh, spec = _sharding().mesh, _sharding().spec
+                    mapped = jax.shard_map(
+                        mapped, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
+                    )
+                self._compiled[signature] = jax.jit(mapped).lower(*batches).compile()
+            return self._compiled[signature]
+
+
+def _on_one_device(function: Callable[..., Tree], *batches: Tree) -> Tree:
+    # Even a batch of one would make every branch a select, and every loop carry one.
+    if trees.length(batches, "runs") == 1:
+        return trees.take(function(*trees.take(batches, 0)), None)
+    return jax.vmap(function)(*batches)
+
+
+def _sharding() -> Any:
+    devices = jax.local_devices()
+    if len(devices) == 1:
+        return devices[0]
+    return NamedSharding(Mesh(devices, (_AXIS,)), PartitionSpec(_AXIS))

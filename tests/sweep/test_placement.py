@@ -1,0 +1,108 @@
+"""One sweep gives the same runs however it is placed: in batches, on devices and on hosts."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import iidlp
+from iidlp.sweep.devices import Placement
+from tests.helpers import KEY, SMALL_MODEL, small_world
+
+FIELDS = "methods=Random", "seeds=5", "periods=2", "evaluator=scores:mean", "world.test_size=20"
+PLUGIN = """
+import os, time, jax, jax.numpy as jnp, iidlp
+
+def mean(key, history, test):
+    jax.debug.callback(lambda: time.sleep(float(os.environ.get("DELAY", 0))))
+    value = history.answer.mean(where=history.mask) + jax.random.uniform(key)
+    return iidlp.Metrics.of(value, {}, test, jnp.int32(0))
+
+def unlucky(key, periods):
+    world = iidlp.simulate_setting(key, "A", periods=periods, test_size=20)
+    return world.replace(contexts=world.contexts / (jax.random.uniform(key) < 0.6))
+"""
+
+
+def start(folder, *arguments, **environment):
+    (folder / "scores.py").write_text(PLUGIN)
+    fields = [f"--config.{field}" for field in FIELDS]
+    command = [sys.executable, "-m", "iidlp", "run", "--workdir=out", *fields, *arguments]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, cwd=folder, env=os.environ | environment, **quiet)
+
+
+def finish(folder, *processes, status=0):
+    for process in processes:
+        errors = process.communicate(timeout=300)[1]
+        assert process.returncode == status, errors
+    return pd.read_csv(folder / "out/results.csv").drop(columns="seconds")
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain")
+    return finish(folder, start(folder, "--jobs=1"))
+
+
+def test_batches_sharded_over_devices(plain, tmp_path):
+    process = start(tmp_path, "--batch=2", JAX_NUM_CPU_DEVICES="2")
+    pd.testing.assert_frame_equal(finish(tmp_path, process), plain, atol=1e-6)
+
+
+def test_two_hosts_on_loopback(plain, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}"
+    hosts = [start(tmp_path, address, "--hosts=2", f"--host={host}") for host in (0, 1)]
+    assert "2/2" in hosts[1].communicate(timeout=300)[1]  # its share of the five runs
+    pd.testing.assert_frame_equal(finish(tmp_path, hosts[0]), plain)
+
+
+def test_a_killed_sweep_resumes(plain, tmp_path):
+    with start(tmp_path, "--jobs=1", DELAY="0.5") as process:
+        while not (saved := list(tmp_path.glob("out/histories/A.*"))) and process.poll() is None:
+            time.sleep(0.05)
+        process.kill()
+    assert len(list(tmp_path.glob("out/histories/A.*"))) < 5
+    written = saved[0].stat().st_mtime_ns
+    pd.testing.assert_frame_equal(finish(tmp_path, start(tmp_path)), plain)
+    assert saved[0].stat().st_mtime_ns == written
+
+
+def test_a_failed_run_spares_the_rest_of_its_batch(tmp_path):
+    process = start(tmp_path, "--batch=5", "--config.settings=scores:unlucky")
+    keys = [jax.random.split(jax.random.key(seed))[0] for seed in range(5)]
+    lucky = [seed for seed, key in enumerate(keys) if jax.random.uniform(key) < 0.6]
+    assert 0 < len(lucky) < 5
+    assert finish(tmp_path, process, status=1)["seed"].unique().tolist() == lucky
+
+
+def test_batches_are_even_and_no_larger_than_asked():
+    assert [Placement(batch=4).batch_size(runs) for runs in (1, 4, 5, 9, 100)] == [1, 4, 3, 3, 4]
+    assert Placement(batch=100, hosts=4).batch_size(10) == 3
+
+
+def test_an_accelerator_s_blocks_and_batches_give_the_cpu_s_numbers(monkeypatch):
+    world = small_world()
+    history = iidlp.run_experiment(KEY, SMALL_MODEL, iidlp.get_method("MaxVar"), world).history
+    learner = iidlp.MaximumLikelihood(restarts=7, max_epochs=5)
+
+    def compute():
+        weights = learner.train_all(KEY, SMALL_MODEL, history).parameters
+        q = iidlp.MeanField.around(jax.tree.map(lambda leaf: leaf[6], weights), 0.3)
+        draws = iidlp.draw_hidden.__wrapped__.__wrapped__(
+            KEY, SMALL_MODEL, q, world.contexts[0], 9000
+        )
+        eig = iidlp.summed_eig.__wrapped__.__wrapped__
+        return eig(iidlp.mean_variance, draws, world.candidates[0]).value
+
+    on_cpu = jax.jit(lambda: compute())()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    np.testing.assert_allclose(jax.jit(lambda: compute())(), on_cpu, rtol=1e-3)
