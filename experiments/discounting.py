@@ -28,7 +28,6 @@ def relative(
     design: jax.Array, *, rate: jax.Array, sharpness: jax.Array, magnitude: jax.Array
 ) -> distrax.Distribution:
     """Hyperbolic discounting in which values compare as ratios, and large amounts lose less."""
-
     now, (later, delay) = design[0, 0], design[1]
     wait = rate * delay * jnp.exp(-magnitude * jnp.log(later / _MEDIUM))
     return distrax.Bernoulli(logits=sharpness * (jnp.log(later / now) - jnp.log1p(wait)))

@@ -1,23 +1,77 @@
-"""The Python in the README and the docs runs, each page as one script."""
+"""Every code block of the README and the manual runs, each page in order in an empty folder.
 
+A block after "Save this as `NAME`:" is saved. TOML is checked as a spec. A command that installs is
+run by CI itself, and one that takes minutes has its flags checked.
+"""
+
+import contextlib
+import os
 import re
+import shlex
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
+from iidlp.cli import main
+from iidlp.study import example, fitting
+from iidlp.study.spec import load_spec
+from iidlp.sweep import workflow
+
 ROOT = Path(__file__).parent.parent
+BLOCK = re.compile(r"(?:Save this as `(\S+)`:\n\n)?```(python|sh|toml|bash)\n(.*?)```", re.DOTALL)
 PAGES = {
-    page.name: "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    page.name: BLOCK.findall(page.read_text("utf-8"))
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
+SLOW_PAGES = ("reproduction.md", "performance.md", "real-data.md")
+
+
+def shell(line, page, monkeypatch):
+    words = shlex.split(line, comments=True)
+    if not words or "pip install" in line or words[0] == "git":
+        return
+    if words[0] == "cd":
+        os.chdir(words[1])
+    elif words[0] == "head":
+        subprocess.run(line, shell=True, check=True)
+    elif words[:2] == ["python", "-m"]:
+        check = [sys.executable, *words[1:], "--only_check_args"]
+        subprocess.run(check, cwd=ROOT, check=True)
+    elif page in SLOW_PAGES:
+        monkeypatch.setattr(workflow, "run_sweep", lambda *_: [])
+        assert main.main(words[1:]) == 0, line
+    else:
+        assert words[0] == "iidlp", line
+        words, out = (words[:-2], words[-1]) if ">" in words else (words, os.devnull)
+        with Path(out).open("w", encoding="utf-8") as file, contextlib.redirect_stdout(file):
+            assert main.main(words[1:]) == 0, line
 
 
 @pytest.mark.filterwarnings("error::iidlp.SamplingWarning")
-@pytest.mark.parametrize("page", [name for name, code in PAGES.items() if code])
-def test_the_examples_run(page):
+@pytest.mark.parametrize("page", [name for name, blocks in PAGES.items() if blocks])
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     names = {"__name__": "example"}
-    exec(PAGES[page], names)
-    assert names["state"].history.mask.any()
+    for saved, language, code in PAGES[page]:
+        if saved:
+            Path(saved).write_text(code, encoding="utf-8")
+        elif language == "python":
+            exec(code, names)
+        elif language == "toml":
+            fitting.prepare(load_spec(tomllib.loads(code)))
+        elif language == "bash":
+            subprocess.run(["bash", "-n"], input=code, text=True, check=True)
+        else:
+            for line in code.replace("\\\n", "").splitlines():
+                shell(line, page, monkeypatch)
+    if page == "study.md":
+        assert example.SPEC in (code for _, _, code in PAGES[page])
+        answered = names["live"].export().dropna(subset="choice")
+        assert answered["period"].value_counts().to_dict() == {1: 60, 2: 30, 3: 60, 4: 1}
 
 
 def test_ci_runs_the_readme_s_test_command():

@@ -45,6 +45,13 @@ def take(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def gather(tree: Tree, index: Array) -> Tree:
+    """`take` for indices that are known to be in range, which spares the checks."""
+    return jax.tree.map(
+        lambda leaf: leaf.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), tree
+    )
+
+
 def select(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
     """Chooses between two trees by a traced scalar."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

@@ -1,20 +1,4 @@
-"""Type aliases, and the legend of the shape letters used in every docstring.
-
-| Letter | Counts |
-|---|---|
-| T | periods |
-| N | people in a cohort |
-| Q | questions per person in one period |
-| R | rows, each one question put to one person |
-| C | rows that a history can hold |
-| F | context features |
-| D | candidate designs |
-| K | options in a design, or possible answers |
-| S | posterior draws |
-| I, J | outer and inner draws of a nested estimator |
-| W | network weights |
-| M | people in a test set |
-"""
+"""Type aliases. docs/architecture.md has the legend of the shape letters."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias

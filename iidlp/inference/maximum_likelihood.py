@@ -89,7 +89,10 @@ class MaximumLikelihood(Training):
             def add(total: Array, batch: Batch, _: Array) -> Array:
                 return total + total_loss(flat, batch)
 
-            total = training.over_batches(add, jnp.zeros(()), order, fitted, count, self.batch_size)
+            def rows(places: Array) -> Array:
+                return trees.gather(order, fitted + places)
+
+            total = training.over_batches(add, jnp.zeros(()), rows, held_out, self.batch_size)
             return jnp.where(held_out > 0, total / held_out, training_loss)
 
         best = Trainer(self, loss, fitted, monitor).train_all(

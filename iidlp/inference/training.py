@@ -1,5 +1,6 @@
 """Minibatch Adam with early stopping, over a number of rows that is known only at run time."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -71,28 +72,33 @@ class _Progress(NamedTuple):
 
 def shuffle(key: Key, count: Array, capacity: int) -> Array:
     """A permutation of 0 to `capacity` - 1 that moves only the first `count` entries."""
-    position = jnp.arange(capacity)
-    return jnp.argsort(jnp.where(position < count, jax.random.uniform(key, (capacity,)), 2))
+
+    def among(size: int) -> Array:
+        levels = jnp.where(jnp.arange(size) < count, jax.random.uniform(key, (size,)), 2)
+        return jnp.concatenate([jnp.argsort(levels), jnp.arange(size, capacity)])
+
+    # Sorting is slow, so only a prefix that holds the entries is sorted.
+    sizes = [size for size in (4**power for power in range(4, 12)) if size < capacity]
+    branches = [functools.partial(among, size) for size in (*sizes, capacity)]
+    return jax.lax.switch(jnp.sum(count > jnp.array(sizes, int)), branches)
 
 
 def over_batches(
     step: Callable[[Tree, Batch, Array], Tree],
     carry: Tree,
-    order: Array,
-    start: Array | int,
-    stop: Array,
+    rows: Callable[[Array], Array],
+    count: Array,
     size: int,
 ) -> Tree:
-    """Folds `step(carry, batch, number)` over `order[start:stop]` in batches of `size`."""
-    padded = jnp.pad(order, (0, size), mode="edge")
+    """Folds `step(carry, batch, number)` over `rows` of 0 to `count` - 1, in batches of `size`."""
 
     def body(number: Array, carry: Tree) -> Tree:
-        first = start + number * size
-        rows = jax.lax.dynamic_slice_in_dim(padded, first, size, allow_negative_indices=False)
-        live = jnp.minimum(stop - first, size)
-        return step(carry, Batch(rows, jnp.arange(size) < live, live), number)
+        places, live = number * size + jnp.arange(size), jnp.minimum(count - number * size, size)
+        return step(
+            carry, Batch(rows(jnp.minimum(places, count - 1)), places < count, live), number
+        )
 
-    return jax.lax.fori_loop(0, (stop - start + size - 1) // size, body, carry)
+    return jax.lax.fori_loop(0, (count + size - 1) // size, body, carry)
 
 
 class Trainer(NamedTuple):
@@ -125,8 +131,9 @@ class Trainer(NamedTuple):
 
         def until_one_stops(carry: Tree) -> Tree:
             results, running, now, begun = carry
+            busy = running < total  # Under `vmap` this also runs for members that have finished.
             now = jax.lax.while_loop(
-                lambda now: jnp.all(self._unfinished(now), where=running < total),
+                lambda now: jnp.all(self._unfinished(now), where=busy) & busy.any(),
                 jax.vmap(self._epoch),
                 now,
             )
@@ -149,8 +156,8 @@ class Trainer(NamedTuple):
 
     def _start(self, task: Task) -> _Progress:
         shuffle_key, key = jax.random.split(task.key)
-        # Sorting costs as much as a whole epoch of a small network, so each epoch instead rotates
-        # the rows at random and applies this one permutation again.
+        # Sorting costs as much as a whole epoch of a small network, so each epoch instead applies
+        # this one permutation between two random rotations.
         scatter = shuffle(shuffle_key, self.count, len(task.order))
         score, none = jnp.where(self.count > 0, jnp.inf, jnp.zeros(())), jnp.int32(0)
         best, moments = Trained(task.parameters, score, none), _ADAM.init(task.parameters)
@@ -163,11 +170,16 @@ class Trainer(NamedTuple):
         return hopeful & (self.count > 0)
 
     def _epoch(self, now: _Progress) -> _Progress:
-        settings, count, position = self.settings, self.count, jnp.arange(len(now.order))
+        settings, count = self.settings, self.count
         key = jax.random.fold_in(now.key, now.best.epochs)
-        turned = now.scatter + (jax.random.uniform(key) * count).astype(now.scatter.dtype)
-        turned = jnp.where(turned >= count, turned - count, turned)
-        order = now.order[jnp.where(position < count, turned, position)]
+        turns = (jax.random.uniform(key, (2,)) * count).astype(now.scatter.dtype)
+
+        def rows(places: Array) -> Array:
+            for table, turn in zip((now.scatter, now.order), turns, strict=True):
+                places = trees.gather(
+                    table, places + jnp.where(places + turn < count, turn, turn - count)
+                )
+            return places
 
         def step(carry: Tree, batch: Batch, number: Array) -> Tree:
             parameters, moments, total = carry
@@ -178,14 +190,12 @@ class Trainer(NamedTuple):
             return parameters, moments, total + value * batch.size
 
         carry = now.parameters, now.moments, jnp.zeros(())
-        parameters, moments, total = over_batches(step, carry, order, 0, count, settings.batch_size)
-        score = self.monitor(parameters, order, total / count)
+        parameters, moments, total = over_batches(step, carry, rows, count, settings.batch_size)
+        score = self.monitor(parameters, now.order, total / count)
         better = score < now.best.score
         kept = trees.select(better, (parameters, score), (now.best.parameters, now.best.score))
         best, stale = (
             Trained(kept[0], kept[1], now.best.epochs + 1),
             jnp.where(better, 0, now.stale + 1),
         )
-        return now._replace(
-            best=best, stale=stale, parameters=parameters, moments=moments, order=order
-        )
+        return now._replace(best=best, stale=stale, parameters=parameters, moments=moments)

@@ -97,9 +97,7 @@ def likelihoods(
 
     # Log-odds halve the product, but long odds would cancel to nothing but rounding. Those go in a
     # second table, which is seldom needed.
-    odds = jnp.clip(
-        over_draws(answer_kinds.logits), answer_kinds.IMPOSSIBLE, -answer_kinds.IMPOSSIBLE
-    )
+    odds = over_draws(answer_kinds.finite_odds)
     short = jnp.clip(odds, -_LONG_ODDS, _LONG_ODDS)
     all_no = blocks.sum_axis(answer_kinds.log_sigmoid(-short), 0)
     any_long = jnp.any(odds != short)
@@ -127,7 +125,7 @@ def each_draw(behaviour: Behaviour, draws: Draws, designs: Design, answers: Answ
 def log_mean(log_likelihoods: Array) -> Array:
     """Log p(y): the logarithm of the mean likelihood over draws."""
     chex.assert_rank(log_likelihoods, 1)
-    top = jax.lax.stop_gradient(jnp.maximum(log_likelihoods.max(), answer_kinds.IMPOSSIBLE))
+    top = jax.lax.stop_gradient(jnp.nan_to_num(log_likelihoods.max(), neginf=0))
     value = top + jnp.log(blocks.sum_axis(jnp.exp(log_likelihoods - top), 0) / len(log_likelihoods))
     return jnp.where(value < answer_kinds.IMPOSSIBLE / 2, -jnp.inf, value)
 

@@ -8,6 +8,7 @@ saturate as the cohort grows.
 import functools
 
 import chex
+import distrax
 import jax
 import jax.numpy as jnp
 
@@ -31,7 +32,10 @@ def person_gain(
     chex.assert_rank(jax.tree.leaves((draws, reference)), 1)
 
     def one(hidden: Hidden) -> tuple[list[Array], Array]:
-        return answers.probabilities_and_entropy(behaviour(hidden, design))
+        if not isinstance(answer := behaviour(hidden, design), distrax.Bernoulli):
+            return answers.probabilities_and_entropy(answer)
+        yes, entropy = answers.binary(answers.finite_odds(answer))
+        return [1 - yes[None], yes[None]], entropy
 
     table = jax.vmap(one, out_axes=(1, 0))
     chances, entropy = table(draws)  # [K, S] in parts, and [S]
@@ -39,8 +43,7 @@ def person_gain(
     marginals = [blocks.sum_axis(part, 1)[:, None] / part.shape[1] for part in others]
     # The floors keep log 0 and its gradient out of the product for an option nobody takes.
     logs = [jnp.log(jnp.maximum(marginal, 1e-30)) for marginal in marginals]
-    if len(chances) == 2:  # One of the two is then all that has to be computed.
-        chances[0] = 1 - chances[1]
+    if len(chances) == 2:  # This saves a pass over the draws.
         logs[0] = jnp.log(jnp.maximum(1 - marginals[1], jnp.finfo(entropy.dtype).epsneg))
     return -sum((jnp.sum(p * log, 0) for p, log in zip(chances, logs, strict=True)), entropy)
 
@@ -146,7 +149,7 @@ def _by_person(draws: Draws, design: Design, reference: Draws | None = None) -> 
 def _person_bytes(behaviour: Behaviour, people: Tree) -> int:
     draws, design, _ = trees.take(people, 0)
     options = answers.require_enumerable(answers.probe(behaviour, design))
-    return 4 * trees.length(draws, "draws") * (2 * options + 4)
+    return 4 * trees.length(draws, "draws") * (options + 3)
 
 
 def _saturated(behaviour: Behaviour, design: Design, gains: Array) -> Array:

@@ -122,9 +122,9 @@ def probabilities_and_entropy(distribution: distrax.Distribution) -> tuple[list[
         entropy = -sum((p * jnp.maximum(log, IMPOSSIBLE) for p, log in pairs), jnp.zeros(()))
         return [chance[None] for chance in distribution.chances], entropy
     if isinstance(distribution, distrax.Bernoulli):
-        odds = jnp.clip(logits(distribution), IMPOSSIBLE, -IMPOSSIBLE)
-        yes, entropy = _binary(odds)
-        return [_binary(-odds)[0][None], yes[None]], entropy
+        odds = finite_odds(distribution)
+        (no, if_likely), (yes, if_unlikely) = binary(-odds), binary(odds)
+        return [no[None], yes[None]], jnp.where(odds > 0, if_likely, if_unlikely)
     logs = log_probabilities(distribution)
     return [jnp.exp(logs)], -jnp.sum(jnp.exp(logs) * logs)
 
@@ -144,6 +144,11 @@ def logits(distribution: distrax.Distribution) -> Array:
     return jnp.log(chances)
 
 
+def finite_odds(distribution: distrax.Bernoulli) -> Array:
+    """Log-odds, with `IMPOSSIBLE` for -∞."""
+    return jnp.clip(logits(distribution), IMPOSSIBLE, -IMPOSSIBLE)
+
+
 def _log_complement(chance: Array) -> Array:
     """Log(1 - chance) up to a chance of one half, where a short series is thrice as fast."""
     if chance.dtype != jnp.float32:
@@ -152,20 +157,20 @@ def _log_complement(chance: Array) -> Array:
 
 
 @jax.custom_jvp
-def _binary(odds: Array) -> tuple[Array, Array]:
-    """p(1) and the entropy. The rule below spares the derivative the kink of `abs`."""
+def binary(odds: Array) -> tuple[Array, Array]:
+    """p(1) and the entropy. Where p(1) rounds to one, the entropy rounds to zero."""
     yes = 1 / (1 + jnp.exp(-odds))
     unlikely = jnp.minimum(yes, 1 - yes)
     return yes, jnp.abs(odds) * unlikely - _log_complement(unlikely)
 
 
-@_binary.defjvp
+@binary.defjvp
 def _binary_jvp(
     primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     (odds,), (change,) = primals, tangents
-    yes, entropy = _binary(odds)
-    rise = yes * (1 - yes) * change
+    yes, entropy = binary(odds)
+    rise = yes * binary(-odds)[0] * change  # This rule spares the derivative the kink of `abs`.
     return (yes, entropy), (rise, -odds * rise)
 
 
@@ -175,4 +180,4 @@ def log_sigmoid(odds: Array) -> Array:
     return jnp.minimum(odds, 0) + _log_complement(1 / (1 + jnp.exp(jnp.abs(odds))))
 
 
-log_sigmoid.defjvps(lambda change, _, odds: change * _binary(-odds)[0])
+log_sigmoid.defjvps(lambda change, _, odds: change * binary(-odds)[0])

@@ -52,10 +52,7 @@ class History(struct.PyTreeNode):
 
     def rows(self, index: Array) -> tuple[Array, Design, Answer]:
         """The contexts, designs and answers at `index`, which must be in range."""
-        return jax.tree.map(
-            lambda leaf: leaf.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False),
-            (self.context, self.design, self.answer),
-        )
+        return trees.gather((self.context, self.design, self.answer), index)
 
     def prefix(self, size: Array | int) -> "History":
         """The history as it was after `size` rows."""

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from iidlp.base import trees
 from iidlp.base.types import Answer, Array, Design, Hidden
 from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
@@ -62,7 +63,7 @@ class Panel(NamedTuple):
 
     def on_cards(self, values: Array) -> Array:
         """Each card's entry of `values` [people]."""
-        return values.at[self.seat].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return trees.gather(values, self.seat)
 
     def log_likelihood(self, behaviour: Behaviour, hidden: Hidden) -> Array:
         """Of each card's answers, given its hidden parameters [cards]."""

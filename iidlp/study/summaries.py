@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
-from scipy.stats import qmc
 
 from iidlp.base import blocks
 from iidlp.base.types import Array, Hidden
@@ -105,6 +104,8 @@ def _is_flat(quantity: str, values: NDArray[Any], typical: NDArray[Any]) -> bool
 
 def _spreads(fitted: Learnt, sample: NDArray[Any]) -> dict[str, dict[str, NDArray[Any]]]:
     """The deviations' size, and the percentiles of people's parameters with them."""
+    from scipy.stats import qmc  # It takes half a second to import.
+
     posterior, contexts = fitted.fit.posterior, sample.repeat(_DEVIATIONS, 0)
     spread, mixing = getattr(posterior, "spread", {}), np.asarray(getattr(posterior, "mixing", 0))
     scores = special.ndtri(qmc.Sobol(len(spread) + 1, seed=0).random(len(contexts))).T[1:]

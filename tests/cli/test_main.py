@@ -129,22 +129,22 @@ def test_auto_with_a_search_a_budget_and_two_evaluators(run):
 
 
 def test_plugins_and_a_failure_that_spares_the_other_runs(run, tmp_path):
-    (source := tmp_path / "shop.py").write_text(textwrap.dedent(PLUGINS))
+    (source := tmp_path / "stall.py").write_text(textwrap.dedent(PLUGINS))
     (helper := tmp_path / "helper.py").write_text("SCALE = 1")
-    names = "behaviour=shop:purchase", "network=shop:network", "settings=shop:market"
-    arguments = [f"--config.{name}" for name in (*names, "methods=shop:cheapest,shop:broken,ID")]
+    names = "behaviour=stall:purchase", "network=stall:network", "settings=stall:market"
+    arguments = [f"--config.{name}" for name in (*names, "methods=stall:cheapest,stall:broken,ID")]
     status, (message,) = run(*arguments)
     assert status == 1
-    assert "2 of 6 runs failed, such as shop:broken" in message
+    assert "2 of 6 runs failed, such as stall:broken" in message
     assert "score is not finite" in message
     assert results().groupby("method")["mse_valuation"].count().to_dict() == {
         "ID": 6,
-        "shop:cheapest": 6,
+        "stall:cheapest": 6,
     }
     helper.write_text("SCALE = 2")
     assert "helper has changed" in run(*arguments)[1][0]
     source.write_text(source.read_text() + "# edited\n")
-    assert "shop:purchase has changed" in run(*arguments)[1][0]
+    assert "stall:purchase has changed" in run(*arguments)[1][0]
 
 
 def test_a_stream_of_any_name_and_size_without_true_values(run, tmp_path):

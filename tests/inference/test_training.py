@@ -44,7 +44,8 @@ def test_noise_is_standard_normal_and_unshared_within_a_step():
     first, second = (noise.read_noise(jax.random.key(n), table, like, 100, 200) for n in (1, 2))
     assert [leaf.shape for leaf in jax.tree.leaves(first[1])] == [(200, 3, 2), (200, 4)]
     first, second = (np.concatenate([*map(np.ravel, jax.tree.leaves(n))]) for n in (first, second))
-    assert len(np.unique(first)) > 2995
+    places = noise.read_noise(KEY, jnp.arange(len(table)), like, 100, 200)
+    assert len(np.unique(np.concatenate([*map(np.ravel, jax.tree.leaves(places))]))) == 3000
     assert stats.kstest(first, "norm").pvalue > 0.01
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.06
 
