@@ -12,6 +12,8 @@ import iidlp
 
 def pytest_configure(config):
     """Workers and child processes share compiled programs, apart from the user's cache folder."""
+    # The tests' time is mostly compilation.
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
