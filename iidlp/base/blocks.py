@@ -26,6 +26,11 @@ def block_size(count: int, item_bytes: int, memory: int | None) -> int:
     return next((size for size in range(most, most // 2, -1) if count % size == 0), most)
 
 
+def doubled(size: int, least: int) -> int:
+    """The first power of two from `least` that holds `size`, so that few shapes are compiled."""
+    return max(least, 1 << (size - 1).bit_length())
+
+
 def map_blocks(
     function: Callable[[Tree], Tree], items: Tree, item_bytes: int, memory: int | None
 ) -> Tree:

@@ -36,7 +36,14 @@ def fit(
         seed: Of the split and the fits.
         overwrite: Whether to replace an earlier fit in the folder.
     """
-    _claim([Path(workdir, name) for name in library.Report.FILES], overwrite)
+    _claim(
+        [Path(workdir, name) for name in library.Report.FILES],
+        overwrite,
+        spec,
+        answers,
+        people,
+        questions,
+    )
     options = {"held_out": held_out, "level": level, "seed": seed}
     report = library.fit(spec, answers, people=people, questions=questions, **options)  # type: ignore[arg-type]
     report.save(workdir)
@@ -66,7 +73,7 @@ def predict(
         seed: Of the draws.
         overwrite: Whether to replace the file.
     """
-    _claim([out], overwrite)
+    _claim([out], overwrite, model, people, questions, answers)
     fitted = library.load_model(model)
     _emit(fitted.predict(people, questions, answers=answers, level=level, seed=seed), out)
 
@@ -100,7 +107,14 @@ def replay(
         seed: That of the first split.
         overwrite: Whether to replace an earlier replay in the folder.
     """
-    _claim([Path(workdir, name) for name in library.Replay.FILES], overwrite)
+    _claim(
+        [Path(workdir, name) for name in library.Replay.FILES],
+        overwrite,
+        spec,
+        answers,
+        people,
+        questions,
+    )
     options = {"rules": rules, "most": most, "splits": splits, "held_out": held_out, "seed": seed}
     result = library.replay(spec, answers, people=people, questions=questions, **options)  # type: ignore[arg-type]
     result.save(workdir)
@@ -178,7 +192,7 @@ def study_propose(
         out: The file to write. By default, standard output.
         overwrite: Whether to replace the file.
     """
-    _claim([out], overwrite)
+    _claim([out], overwrite, study, people, questions)
     asks = Study(study).propose(
         people, questions, count=count, rule=rule, repeat=repeat, refit=refit
     )
@@ -224,6 +238,7 @@ def study_export(
     out: str | None = None,
     estimates: str | None = None,
     model: str | None = None,
+    report: str | None = None,
     overwrite: bool = False,
 ) -> None:
     """Writes every question asked, with its answer and the rule and fit that chose it.
@@ -233,33 +248,39 @@ def study_export(
         out: The file to write. If no file at all is named, standard output.
         estimates: A file for each person's hidden parameters. It refits if there are new answers.
         model: A file for the fitted model, for `iidlp predict`. It refits too.
+        report: A folder for the population's estimates, draws and figure. It refits too.
         overwrite: Whether to replace the files.
     """
-    _claim([out, estimates, model], overwrite)
+    reported = [Path(report, name) for name in library.Report.FILES] if report else []
+    _claim([out, estimates, model, *reported], overwrite, study)
     opened = Study(study)
-    if any(
-        name and Path(name).exists() and opened.path.samefile(name)
-        for name in (out, estimates, model)
-    ):
-        raise ValueError(f"{study} is the study itself: export to another file")
-    if out or not (estimates or model):
+    if out or not (estimates or model or report):
         _emit(opened.export(), out)
-    if model:
-        opened.refit().save(model)
-    if estimates:
+    if estimates or model or report:
         opened.refit()
+    if estimates:
         _emit(opened.estimates(), estimates)
+    if model:
+        opened.model.save(model)
+    if report:
+        opened.report().save(report)
 
 
-def _claim(paths: Sequence[str | Path | None], overwrite: bool) -> None:
-    """Refuses, before any work is done, files that exist or cannot be written."""
-    for path in (Path(path).expanduser() for path in paths if path):
+def _claim(outputs: Sequence[str | Path | None], overwrite: bool, *inputs: str | None) -> None:
+    """Refuses, before any work is done, to write where that would lose something or must fail."""
+    taken = {Path(name).expanduser().resolve() for name in inputs if name}
+    for name in filter(None, outputs):
+        tables.is_parquet(path := Path(name).expanduser().resolve())
+        if path in taken:
+            raise ValueError(f"{name} is another of this command's files: choose another name")
         if path.exists() and not overwrite:
-            raise ValueError(f"{path} exists: choose another name, or pass --overwrite")
-        if not os.access(
-            next(folder for folder in path.absolute().parents if folder.exists()), os.W_OK
-        ):
-            raise ValueError(f"cannot write {path}: its folder is read-only")
+            raise ValueError(f"{name} exists: choose another name, or pass --overwrite")
+        folder = next(folder for folder in path.parents if folder.exists())
+        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise ValueError(
+                f"cannot write {name}: it is not a file in a folder that can be written"
+            )
+        taken.add(path)
 
 
 def _emit(frame: pd.DataFrame, out: str | None) -> None:

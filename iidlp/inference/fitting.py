@@ -64,13 +64,13 @@ def warn_for_sampling(info: FitInfo | None) -> None:
         warnings.warn(
             f"the chains have not mixed (R-hat {sampling.r_hat:.2f}, acceptance "
             f"{sampling.acceptance:.2f}, divergent share {sampling.divergence:.2f}): "
-            "raise Bayes.max_attempts or Bayes.leapfrog_steps",
+            "raise Bayes.leapfrog_steps or Bayes.max_attempts, or a spec's effort",
             SamplingWarning,
             stacklevel=3,
         )
     converged = info and info.converged
     if converged is not None and not isinstance(converged, jax.core.Tracer) and not converged:
-        message = "the search has not reached the mode: raise Newton.max_steps"
+        message = "the search has not reached the mode: raise Newton.max_steps, or a spec's effort"
         warnings.warn(message, SamplingWarning, stacklevel=3)
 
 

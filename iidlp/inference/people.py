@@ -49,6 +49,9 @@ def draw_people(
     draws = jax.vmap(lambda index: posterior.draw(key, index))(indices)
     example, names = posterior.draw(key, indices[0]).weights, sorted(posterior.spread)
 
+    order, total_answered = jnp.lexsort((history.person, ~history.mask)), history.mask.sum()
+    owners = jnp.where(history.mask, history.person, jnp.iinfo(jnp.int32).max)[order]
+
     def outputs_at(context: Array) -> Hidden:  # [S]
         def one(index: Array) -> Hidden:
             return trees.take(model.outputs(posterior.draw(key, index).weights, context[None]), 0)
@@ -60,13 +63,15 @@ def draw_people(
 
     def one_person(person: tuple[Array, Array]) -> Hidden:
         context, number = person
-        own = history.replace(mask=history.mask & (history.person == number))
-        outputs, (order, answered) = outputs_at(context), own.answered()
-        moved = jnp.any(own.mask[:, None] & (own.context != context))
+        start, stop = (jnp.searchsorted(owners, number, side) for side in ("left", "right"))
+        outputs, answered = outputs_at(context), jnp.minimum(stop, total_answered) - start
 
         def block(scores: Array, first: Array, total: Array) -> Array:
             place = first * _BLOCK_ROWS + jnp.arange(_BLOCK_ROWS)
-            contexts, designs, answers = history.rows(order.at[place].get(mode="clip"))
+            contexts, designs, answers = history.rows(
+                order[start + jnp.minimum(place, answered - 1)]
+            )
+            moved = jnp.any(contexts != context)
 
             def under(hidden: Hidden) -> Array:
                 values = under_each_draw(model.behaviour, hidden, designs, answers)

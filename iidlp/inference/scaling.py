@@ -7,11 +7,10 @@ import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base import trees
-from iidlp.base.types import Array, Hidden
+from iidlp.base.types import Array, Hidden, Rate
 from iidlp.models.behaviour import Behaviour, negative, positive, real
 from iidlp.models.history import History
 
-_FARTHEST = 6.0  # standard deviations: an outlier or a typing error counts as no more than this
 _UNIT_ROWS = 512
 
 
@@ -23,6 +22,7 @@ class Scaling(struct.PyTreeNode):
     spread: Array  # [F], zero for a feature that has not varied
     units: Hidden  # [], for the parameters whose behaviour gives one
     priors: Hidden  # [2], the outputs at the ends of the behaviour's prior intervals
+    farthest: Rate = 6.0  # standard deviations: an outlier counts as no more than this
 
     @classmethod
     def of(cls, behaviour: Behaviour, history: History) -> "Scaling":
@@ -39,9 +39,16 @@ class Scaling(struct.PyTreeNode):
         units = behaviour.units_of(trees.take(history.design, history.spread(_UNIT_ROWS)))
         for name, (low, high) in behaviour.priors:
             units.setdefault(name, trees.as_float((high - low) / 2))
-        scaling = cls(behaviour, centre, spread, units, {})
+        scaling = cls(behaviour, centre, spread, units, {}, trees.as_float(cls.farthest))
         priors = {name: scaling.outputs_for(name, ends) for name, ends in behaviour.priors}
         return scaling.replace(priors=priors)
+
+    def covering(self, later: "Scaling") -> "Scaling":
+        """The same units, reaching as far as a `later` sample does."""
+        spread = jnp.where(self.spread > 0, self.spread, later.spread)
+        reach = abs(later.centre - self.centre) + later.farthest * later.spread
+        farthest = jnp.max(reach / spread, where=spread > 0, initial=0.0)
+        return self.replace(spread=spread, farthest=jnp.maximum(self.farthest, farthest))
 
     def standardise(self, contexts: Array) -> Array:
         """Contexts [N, F] in standard deviations. A constant feature's new value counts as one."""
@@ -51,7 +58,9 @@ class Scaling(struct.PyTreeNode):
             )
         offsets, varies = contexts - self.centre, self.spread > 0
         scores = jnp.where(varies, offsets / jnp.where(varies, self.spread, 1), jnp.sign(offsets))
-        return jnp.where(jnp.isfinite(contexts), scores.clip(-_FARTHEST, _FARTHEST), jnp.nan)
+        return jnp.where(
+            jnp.isfinite(contexts), scores.clip(-self.farthest, self.farthest), jnp.nan
+        )
 
     def constrain(self, outputs: Hidden) -> Hidden:
         """Hidden parameters. A positive one is an exponential, so that its unit is a mere shift."""

@@ -84,11 +84,12 @@ class Coordinates(struct.PyTreeNode):
     @classmethod
     def of(cls, model: Model, history: History, pilot: Pilot | None) -> "Coordinates":
         """In the pilot's units, or else the history's."""
-        scaling = Scaling.of(model.behaviour, history) if pilot is None else pilot.scaling
-        coordinates = cls(model, scaling, pilot)
-        if pilot is not None and len(pilot.mean) != coordinates.size:
+        own = cls(model, Scaling.of(model.behaviour, history))
+        if pilot is None:
+            return own
+        if (len(pilot.mean), pilot.scaling.centre.shape) != (own.size, own.scaling.centre.shape):
             raise ValueError("the pilot is a fit of another model")
-        return coordinates
+        return cls(model, pilot.scaling.covering(own.scaling), pilot)
 
     @property
     def size(self) -> int:

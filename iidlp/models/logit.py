@@ -24,14 +24,18 @@ def multinomial_logit(**coefficients: Constraint) -> Behaviour:
     [0.5, 0.5, 0.0]
     """
     names = tuple(coefficients)
-    return behaviour(**coefficients)(_Linear(names)).with_units(_PerDifference(names))
+    return behaviour(**coefficients)(Linear(names)).with_units(_PerDifference(names))
 
 
 @dataclasses.dataclass(frozen=True)
-class _Linear:
+class Linear:
+    """The function of a `multinomial_logit` with these attributes."""
+
     names: tuple[str, ...]
 
     def __call__(self, design: Array | Menu, /, **coefficients: Array) -> distrax.Distribution:
+        """The choice from one design."""
+
         def utility(option: Array) -> Array:
             if option.shape != (len(self.names),):
                 raise ValueError(

@@ -27,6 +27,7 @@ class Layout(NamedTuple):
     cards: int  # per block
     people: int  # per block
     blocks: int = 1
+    stride: int = 2**30  # A person's block is the number of their first card over this.
 
     @classmethod
     def for_any(cls, history: History) -> "Layout":
@@ -41,10 +42,15 @@ class Layout(NamedTuple):
         seats, starts = seats[:count], np.flatnonzero(places[:count] == 0)
         lengths, times = np.unique(np.diff(starts, append=count), return_counts=True)
         width = min(range(1, 65), key=lambda a: (a + _CARD_COST) * (-(-lengths // a) @ times))
-        people, blocks = int(seats[-1]) + 1, -(-count // (block_rows or count))
-        people_each = recurring(-(-people // blocks))
-        cards = np.bincount(seats[places[:count] % width == 0] // people_each)
-        return cls(width, recurring(int(cards.max())), people_each, len(cards))
+        cards = np.bincount(seats[places[:count] % width == 0])
+        stride = (
+            max(block_rows // width, int(cards.max()))
+            if block_rows
+            else cls._field_defaults["stride"]
+        )
+        blocks = (np.cumsum(cards) - cards) // stride
+        most = [recurring(int(np.bincount(blocks, each).max())) for each in (cards, None)]
+        return cls(width, most[0], most[1], int(blocks[-1]) + 1, stride)
 
 
 class Panel(NamedTuple):
@@ -79,8 +85,10 @@ def deal(history: History, layout: Layout) -> Panel:
     """The history's answered rows as blocks of cards. With no rows, no card is live."""
     rows, seats, places = _seating(history)
     live = jnp.arange(history.capacity) < history.mask.sum()
-    blocks, cards = seats // layout.people, jnp.cumsum(places % layout.width == 0) - 1
-    cards -= cards[_run_starts(blocks[1:] != blocks[:-1])]
+    cards = jnp.cumsum(places % layout.width == 0) - 1
+    blocks = cards[_run_starts(seats[1:] != seats[:-1])] // layout.stride
+    firsts = _run_starts(blocks[1:] != blocks[:-1])
+    cards -= cards[firsts]
     where = jnp.where(live, blocks, layout.blocks), places % layout.width, cards
     shape = layout.blocks, layout.width, layout.cards
 
@@ -91,7 +99,7 @@ def deal(history: History, layout: Layout) -> Panel:
     design, answer = jax.tree.map(
         lambda leaf: jnp.moveaxis(leaf[rows], 2, -1), (history.design, history.answer)
     )
-    seat, share = table(seats % layout.people, 0)[:, 0], table(1 / totals[seats], 0).sum(1)
+    seat, share = table(seats - seats[firsts], 0)[:, 0], table(1 / totals[seats], 0).sum(1)
     return Panel(history.context[rows[:, 0]], seat, design, answer, table(live, 0), share)
 
 

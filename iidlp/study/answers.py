@@ -100,18 +100,22 @@ def learner_for(
     form: Format, answers: Answers, model: Model, pilot: Pilot | None
 ) -> Bayes | Newton:
     """The inference that the spec asks for."""
-    kind = form.spec.inference
+    kind, effort = form.spec.inference, form.spec.effort
     # `Newton` takes each person's curvature at one context.
     varying = kind != "sampling" and bool(model.individual) and answers.contexts_vary()
-    if varying and kind != "auto":
-        raise ValueError(
-            f'a person\'s context varies, which needs inference = "sampling", not "{kind}"'
-        )
-    if kind == "sampling" or (kind == "auto" and (varying or len(answers) <= MOST_SAMPLED)):
+    if varying and kind == "maximum_likelihood":
+        raise ValueError("a person's context varies, which maximum likelihood does not allow")
+    if varying or kind == "sampling" or (kind == "auto" and len(answers) <= MOST_SAMPLED):
         # Few answers may all fit without noise. That needs longer trajectories, which are cheap.
         steps = 32 if len(answers) <= SMALL_HISTORY else SAMPLER.leapfrog_steps
-        return SAMPLER.replace(pilot=pilot, leapfrog_steps=steps)
-    return Newton(pilot=pilot, prior_weight=1e-4 if kind == "maximum_likelihood" else 1.0)
+        return SAMPLER.replace(pilot=pilot, leapfrog_steps=effort * steps)
+    weight = 1e-4 if kind == "maximum_likelihood" else 1.0
+    return Newton(
+        points=effort * Newton.points,
+        max_steps=effort * Newton.max_steps,
+        prior_weight=weight,
+        pilot=pilot,
+    )
 
 
 def fit_answers(

@@ -40,7 +40,11 @@ def read_table(spec: Spec, source: Source, name: str, *also: str) -> Table:
         "questions": (spec.questions_key, spec.question),
     }
     own, common = keys.get(name, (None, None))
-    return table.with_column(common, table[own]) if own and common else table
+    return (
+        table.with_column(common, table[own])
+        if own and common and (own in table or common not in table)
+        else table
+    )
 
 
 def read_questions(form: Format, table: Table, *, answered: bool = False) -> Rows:
@@ -55,24 +59,33 @@ def read_questions(form: Format, table: Table, *, answered: bool = False) -> Row
 
 
 def read_answers(
-    form: Format, answers: Source, people: Source | None, questions: Source | None
+    form: Format, answers: Source, people: Source | Table | None, questions: Source | None
 ) -> tuple[Rows, int]:
-    """The answered rows, joined to their people and questions, and how many rows had no answer."""
+    """The answered rows, joined to their people and questions, and how many rows had no answer.
+
+    If `people` has been read already, other people's answers are left out.
+    """
     spec, table = form.spec, read_table(form.spec, answers, "answers")
-    listed = None
-    if questions is not None:
-        listed = read_questions(form, read_table(spec, questions, "questions"))
+    if isinstance(people, Table):
+        keys = [one[_key(spec, "person")].identifiers() for one in (table, people)]
+        table = table.take(np.flatnonzero(keys[0].isin(keys[1].unique())))
+        if not len(table):
+            raise ValueError(f"{table.source} holds no answers by these people")
+    elif people is not None:
+        people = read_table(spec, people, "people")
     if people is not None:
-        roster = read_table(spec, people, "people")
-        table = table.beside(roster.take(table.look_up([_key(spec, "person")], roster)))
+        table = table.beside(people.take(table.look_up([_key(spec, "person")], people)))
+    complete = all(
+        name in table for name in [*spec.question_columns(), *filter(None, [spec.option])]
+    )
     if isinstance(spec.answer, list):
-        if listed is None:
+        if questions is None:
             raise ValueError("with one row per person, the designs come from a table of questions")
-        rows = _from_person_rows(form, table, listed)
-    elif listed is None:
+        rows = _from_person_rows(form, table, read_table(spec, questions, "questions"))
+    elif questions is None or (complete and all(name in table for name in spec.context)):
         rows = read_questions(form, table, answered=True)
     else:
-        rows = _joined(spec, table, listed)
+        rows = _joined(form, table, read_table(spec, questions, "questions"))
         rows = Rows(rows.table, rows.designs, form.answers(table[spec.answer], rows.designs))
     assert rows.answers is not None
     if not len(kept := np.flatnonzero(~np.isnan(rows.answers))):
@@ -91,19 +104,22 @@ def _keys_of_question(spec: Spec, table: Table) -> list[str]:
     return [_key(spec, kind) for kind in ["person"] * (spec.person in table) + ["question"]]
 
 
-def _joined(spec: Spec, table: Table, listed: Rows) -> Rows:
-    rows = listed.take(table.look_up(_keys_of_question(spec, listed.table), listed.table))
+def _joined(form: Format, table: Table, questions: Table) -> Rows:
+    """Each row beside its question. A design may draw on the columns of both."""
+    keys = _keys_of_question(form.spec, questions)
+    if not form.spec.option:
+        return read_questions(form, table.beside(questions.take(table.look_up(keys, questions))))
+    listed = read_questions(form, questions)
+    rows = listed.take(table.look_up(keys, listed.table))
     return Rows(table.beside(rows.table), rows.designs)
 
 
-def _from_person_rows(form: Format, table: Table, listed: Rows) -> Rows:
+def _from_person_rows(form: Format, table: Table, questions: Table) -> Rows:
     """Each of the spec's answer columns is named after its question."""
     spec, question = form.spec, _key(form.spec, "question")
     if spec.person:
-        table[spec.person].require(
-            ~table.index([spec.person]).duplicated(), "is in an earlier row too"
-        )
-    known = {header_of(key): key for key in listed.table[question].identifiers()}
+        table.require_unique([spec.person])
+    known = {header_of(key): key for key in questions[question].identifiers()}
     names = [
         name
         for pattern in spec.answer
@@ -111,7 +127,7 @@ def _from_person_rows(form: Format, table: Table, listed: Rows) -> Rows:
     ]
     asked = [table[name] for name in dict.fromkeys(names)]
     if unknown := [column.header for column in asked if header_of(column.header) not in known]:
-        raise ValueError(f"the answers' column {unknown[0]!r} is not in {listed.table.source}")
+        raise ValueError(f"the answers' column {unknown[0]!r} is not in {questions.source}")
     people = np.tile(np.arange(len(table)), len(asked))
     keys = dataclasses.replace(
         asked[0].take(people),
@@ -119,9 +135,11 @@ def _from_person_rows(form: Format, table: Table, listed: Rows) -> Rows:
         distinct=pd.Index([known[header_of(column.header)] for column in asked]),
         codes=np.arange(len(asked)).repeat(len(table)),
     )
-    kept = {header_of(name) for name in [*spec.context, spec.person or ""]}
+    kept = {
+        header_of(name) for name in [*spec.context, *spec.question_columns(), spec.person or ""]
+    }
     long = {name: column.take(people) for name, column in table.columns.items() if name in kept}
-    rows = _joined(spec, Table(long).with_column(question, keys), listed)
+    rows = _joined(form, Table(long).with_column(question, keys), questions)
     answers = map(form.answers, asked, np.split(rows.designs, len(asked)))
     return Rows(rows.table, rows.designs, np.concatenate(list(answers)))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Any, NoReturn
@@ -11,6 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 _NO_NUMBER = ("", "na", "n/a", "nan", "null", "none", "#n/a", ".", "-")
+_NO_KEY = ("", "NA", "NaN", "#N/A", "NULL")
+_WHOLE = re.compile(r"^(\d+)\.0$")
 _FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "0": 0, "false": 0, "no": 0, "n": 0, "": 0}
 _LIKE_A_NUMBER = "[-+−$€£ ]*[.,]?\\d[\\d.,'’ \u00a0\u202f]*(?:[eE][+-]?\\d+)?[%$€£ ]*"
 _LARGEST = 1e18  # Squares of larger numbers overflow single precision.
@@ -39,6 +42,15 @@ def header_of(name: Any) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
+class Marks:
+    """What is known of how a table writes its numbers."""
+
+    decimal: str | None = None
+    stated: bool = False  # by the spec, and not inferred
+    semicolons: bool = False  # Files with these come from where a point may group thousands.
+
+
+@dataclasses.dataclass(frozen=True)
 class Column:
     """Each distinct cell is converted once."""
 
@@ -47,7 +59,7 @@ class Column:
     distinct: pd.Index  # numbers or stripped text
     codes: NDArray[Any]  # [R], into `distinct`, or -1 for an empty cell
     rows: NDArray[Any]  # [R], as the user would look them up
-    decimal: str | None = None
+    marks: Marks = Marks()
 
     def take(self, index: NDArray[Any]) -> "Column":
         """Some of the rows. An index of -1 gives an empty cell."""
@@ -72,9 +84,10 @@ class Column:
         return self._converted(text_of)
 
     def identifiers(self) -> pd.Categorical:
-        """The cells as identifiers, in which case matters."""
-        self.require(self.codes >= 0, "is not an identifier")
-        return self.texts()
+        """The cells as identifiers, in which case matters and 1.0 is 1."""
+        keys = self._converted(lambda cell: _WHOLE.sub(r"\1", text_of(cell)))
+        self.require(~keys.isin(_NO_KEY), "is not an identifier")
+        return keys
 
     def labels(self) -> pd.Categorical:
         """The cells as labels, with "" for an empty one."""
@@ -100,21 +113,33 @@ class Column:
         values, blank = self.distinct, np.zeros(len(self.distinct), bool)
         if values.dtype.kind not in "iuf":
             blank = values.str.lower().isin(_NO_NUMBER)
-            if self.decimal == ",":
-                point = self._spread(values.str.contains(r"\.\d"), False)
-                self.require(~point, "has a point, in a table with decimal commas")
-                values = values.str.replace(",", ".")
-            elif self.decimal is None:
-                grouped = self._spread(values.str.fullmatch(GROUPED_NUMBER), False)
-                self.require(~grouped, 'is ambiguous: set decimal = "," or "." in the spec')
-            else:
-                grouped = values.str.fullmatch(r"[+-]?\d{1,3}(?:,\d{3})+(?:\.\d*)?")
-                values = values.where(~grouped, values.str.replace(",", ""))
+            values = self._with_points(values)
         numbers = self._spread(pd.to_numeric(values, errors="coerce").to_numpy(float), np.nan)
         excused = self._spread(blank, True) & ~np.asarray(needed)
         self.require(excused | ~np.isnan(numbers), "is not a number")
         self.require(~(abs(numbers) > _LARGEST), "is too large")
         return numbers
+
+    def _with_points(self, texts: pd.Index) -> pd.Index:
+        """Numbers with a decimal point, and without marks between their thousands."""
+        mark, grouping = (",", r"\.") if self.marks.decimal == "," else (r"\.", ",")
+        if self.marks.stated:
+            grouped = texts.str.fullmatch(rf"[+-]?\d{{1,3}}(?:{grouping}\d{{3}})+(?:{mark}\d*)?")
+            texts = texts.where(~grouped, texts.str.replace(grouping, "", regex=True))
+        ambiguous = texts.str.fullmatch(GROUPED_NUMBER) & (self.marks.decimal is None)
+        if self.marks.decimal == "," or self.marks.semicolons:
+            points = texts.str.contains(r"\.\d")
+            thousands = texts.str.fullmatch(GROUPED_NUMBER.replace(",", r"\."))
+            if not self.marks.stated and (points == thousands).all():
+                ambiguous |= thousands
+            elif self.marks.decimal == ",":
+                self.require(
+                    ~self._spread(points, False), "has a point, in a table with decimal commas"
+                )
+        self.require(
+            ~self._spread(ambiguous, False), 'is ambiguous: set decimal = "," or "." in the spec'
+        )
+        return texts.str.replace(",", ".") if self.marks.decimal == "," else texts
 
     def _spread(self, values: Any, empty: Any) -> NDArray[Any]:
         return np.append(np.asarray(values), empty)[self.codes]
@@ -174,10 +199,13 @@ class Table:
         index = self.index(names)
         return pd.factorize(np.ravel_multi_index(index.codes, index.levshape))[0]
 
+    def require_unique(self, names: list[str]) -> None:
+        """Raises if two rows have the same keys."""
+        self[names[-1]].require(~self.index(names).duplicated(), "is in an earlier row too")
+
     def look_up(self, names: list[str], other: "Table") -> NDArray[Any]:
         """For each row, the place of the one row of `other` that has the same keys."""
-        theirs = other.index(names)
-        other[names[-1]].require(~theirs.duplicated(), "is in an earlier row too")
-        places = theirs.get_indexer(self.index(names))
+        other.require_unique(names)
+        places = other.index(names).get_indexer(self.index(names))
         self[names[-1]].require(places >= 0, f"is not in {other.source}")
         return places

@@ -11,7 +11,8 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from iidlp.base.types import Design
+from iidlp.base.blocks import doubled
+from iidlp.base.types import Array, Design
 from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.choice import Menu
@@ -26,14 +27,15 @@ class Format:
     """How one spec's designs and answers are read."""
 
     spec: Spec
+    behaviour: Behaviour
     options: list[Option]  # empty if the answer is a number
     attributes: tuple[str, ...]  # empty if the design is not a menu of options
 
     @classmethod
     def of(cls, spec: Spec, behaviour: Behaviour) -> "Format":
         """Checks that the spec gives the behaviour what it takes."""
-        options, attributes = spec.listed(), modelling.attributes_of(spec)
-        if spec.behaviour == modelling.PRICE:
+        options, attributes = spec.listed(), modelling.attributes_of(spec, behaviour)
+        if (ready := modelling.ready_name(behaviour)) == modelling.PRICE:
             named = {option.name: option for option in options}
             if set(named) != {"decline", "buy"} or not isinstance(spec.design, str):
                 raise ValueError(
@@ -45,10 +47,10 @@ class Format:
             raise ValueError("the spec must give either options with attributes, or a design")
         if not attributes and (spec.option or any(option.available for option in options)):
             raise ValueError("option and available are for options that have attributes")
-        for option in options if spec.behaviour in modelling.READY else []:
+        for option in options if ready else []:
             if missing := set(attributes) - set(option.attributes) - {"delay", "probabilities"}:
                 raise ValueError(f"the option {option.name} has no {missing.pop()}")
-        result = cls(spec, options, attributes)
+        result = cls(spec, behaviour, options, attributes)
         example, counts = jax.tree.map(lambda leaf: leaf[0], result.shape(result.blank(1))), []
         jax.eval_shape(
             lambda d: counts.append(answers.count_answers(answers.probe(behaviour, d))), example
@@ -120,7 +122,12 @@ class Format:
         """The answer to each of the designs `rows`, as a float that is NaN if there is none."""
         if not self.options:
             skipped = np.isin(column.labels(), [label_of(label) for label in self.spec.no_answer])
-            return column.take(np.where(skipped, -1, np.arange(len(rows)))).numbers(False)
+            numbers = column.take(np.where(skipped, -1, np.arange(len(rows)))).numbers(False)
+            padded = np.arange(doubled(len(rows), 32)) % len(rows)
+            logs = _log_likelihoods(self.behaviour, self.shape(rows[padded]), numbers[padded])
+            possible = np.isnan(numbers) | ~np.isnan(logs)[: len(rows)]
+            column.require(possible, "is not an answer that the behaviour allows")
+            return numbers
         chosen = self.option_of(column)
         self.require_offered(column, chosen, rows)
         return np.where(chosen < 0, np.nan, chosen)
@@ -137,7 +144,7 @@ class Format:
 
     @property
     def _outcomes(self) -> int:
-        if self.spec.behaviour not in modelling.READY or self.attributes != modelling.LOTTERY:
+        if not modelling.ready_name(self.behaviour) or self.attributes != modelling.LOTTERY:
             return 0
         return max(len(option.attributes["outcomes"]) for option in self.options)
 
@@ -148,18 +155,21 @@ class Format:
             if others:
                 raise ValueError(f"{name} of {option.name} must be one column or one number")
             values.append(_numbers(table, cell, present))
-            if name in ("delay", "variance") and self.spec.behaviour in modelling.READY:
+            if name in ("delay", "variance") and modelling.ready_name(self.behaviour):
                 _require(table, cell, ~(values[-1] < 0) | ~present, f"is a negative {name}")
         return np.stack(values, 1)
 
     def _lottery(self, table: Table, option: Option, present: NDArray[Any]) -> NDArray[Any]:
-        """An outcome may be empty if its probability is. The last probability may be implied."""
+        """An outcome and its probability may both be empty. The last probability may be implied."""
         outcomes, given = option.attributes["outcomes"], option.attributes.get("probabilities", [])
         if len(outcomes) - len(given) not in (0, 1):
             raise ValueError(
                 f"{option.name} needs a probability for each outcome, or all but the last"
             )
-        chances = [np.nan_to_num(_numbers(table, cell, False)) for cell in given]
+        filled = [present & ~np.isnan(_numbers(table, cell, False)) for cell in outcomes]
+        chances = [
+            np.nan_to_num(_numbers(table, *pair)) for pair in zip(given, filled, strict=False)
+        ]
         for cell, chance in zip(given, chances, strict=True):
             _require(table, cell, ((chance >= 0) & (chance <= 1)) | ~present, "is not from 0 to 1")
         total = sum(chances, np.zeros(len(table)))
@@ -179,6 +189,11 @@ class Format:
                 np.nan_to_num(_numbers(table, cell, present & (chance > 0))), chance
             ]
         return lottery.reshape(len(table), -1)
+
+
+@jax.jit
+def _log_likelihoods(behaviour: Behaviour, designs: Design, given: Array) -> Array:
+    return jax.vmap(lambda design, y: answers.probe(behaviour, design).log_prob(y))(designs, given)
 
 
 def _numbers(table: Table, cell: Cell, needed: NDArray[Any] | bool) -> NDArray[Any]:

@@ -13,7 +13,8 @@ from iidlp.study.columns import Column, Table, header_of
 
 MAX_CATEGORIES = 200
 MAX_FEATURES = 500
-MAX_CELLS = 200_000_000
+MAX_CELLS = 100_000_000
+_FARTHEST = 6.0  # standard deviations, as in `Scaling`
 
 
 class Number(msgspec.Struct, frozen=True, tag="number"):
@@ -23,6 +24,7 @@ class Number(msgspec.Struct, frozen=True, tag="number"):
     mean: float
     scale: float
     gaps: bool
+    bounds: tuple[float, float]  # A value beyond these counts as the nearer one.
 
     @property
     def width(self) -> int:
@@ -31,11 +33,18 @@ class Number(msgspec.Struct, frozen=True, tag="number"):
 
     def cells(self, column: Column) -> NDArray[Any]:
         """The column's values."""
-        return column.numbers(False)
+        values = column.numbers(False)
+        if len(far := np.flatnonzero((values < self.bounds[0]) | (values > self.bounds[1]))):
+            warnings.warn(
+                f"{column.source}, column {column.header!r}: {values[far[0]]:g} is far from the "
+                f"values fitted, and counts as {values[far[0]].clip(*self.bounds):.4g}",
+                stacklevel=2,
+            )
+        return values
 
     def encode(self, cells: NDArray[Any]) -> NDArray[Any]:
         """Features [R, width]."""
-        scores = np.nan_to_num((cells - self.mean) / self.scale)
+        scores = np.nan_to_num((cells.clip(*self.bounds) - self.mean) / self.scale)
         return np.column_stack([scores, np.isnan(cells)])[:, : self.width]
 
 
@@ -77,11 +86,7 @@ def learn(table: Table, context: Sequence[str], categories: Collection[str]) -> 
     for name in context:
         column = table[name]
         if header_of(name) not in map(header_of, categories) and column.is_numeric():
-            values = column.numbers(False)
-            known = values[~np.isnan(values)]
-            mean, scale = (known.mean(), known.std()) if len(known) else (0.0, 1.0)
-            scale = scale if scale > 1e-12 * abs(mean) else abs(mean) or 1.0
-            encoding.append(Number(name, float(mean), float(scale), len(known) < len(values)))
+            encoding.append(_number(name, column.numbers(False)))
             continue
         counts = column.labels().value_counts()
         counts = sorted(counts[counts > 0].items(), key=lambda level: (-level[1], level[0]))
@@ -93,6 +98,32 @@ def learn(table: Table, context: Sequence[str], categories: Collection[str]) -> 
         levels, shares = [level for level, _ in counts], [n / len(table) for _, n in counts]
         encoding.append(Category(name, levels, list(map(float, shares))))
     return encoding
+
+
+def widen(encoding: Encoding, table: Table) -> Encoding:
+    """The same features, with bounds that also hold the people of `table`."""
+
+    def wider(old: Number) -> Number:
+        if np.isnan(values := table[old.name].numbers(False)).all():
+            return old
+        ends = *old.bounds, *_number(old.name, values).bounds
+        return msgspec.structs.replace(old, bounds=(min(ends), max(ends)))
+
+    return [wider(one) if isinstance(one, Number) else one for one in encoding]
+
+
+def _number(name: str, values: NDArray[Any]) -> Number:
+    """A stray 999999 would otherwise set the scale, and leave everyone else alike."""
+    known = values[~np.isnan(values)]
+    if not len(known):
+        return Number(name, 0.0, 1.0, True, (-_FARTHEST, _FARTHEST))
+    low, high = np.quantile(known, 0.02, method="higher"), np.quantile(known, 0.98, method="lower")
+    fenced = known.clip(3 * low - 2 * high, 3 * high - 2 * low) if low < high else known
+    mean, scale = float(fenced.mean()), float(fenced.std())
+    scale = scale if scale > 1e-12 * abs(mean) else abs(mean) or 1.0
+    reach = _FARTHEST * scale
+    bounds = min(float(fenced.min()), mean - reach), max(float(fenced.max()), mean + reach)
+    return Number(name, mean, scale, len(known) < len(values), bounds)
 
 
 def encode(encoding: Encoding, table: Table) -> NDArray[Any]:

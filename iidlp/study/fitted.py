@@ -1,6 +1,7 @@
 """A fitted model: what it predicts for new people, and its file."""
 
 import io
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,7 @@ class FittedModel(Learnt):
 
     def save(self, path: str | Path) -> None:
         """Writes the model's file, whole or not at all."""
+        warn_if_unreachable(self.spec)
         with files.replacing(Path(path).expanduser()) as draft:
             draft.write_bytes(self.to_bytes())
 
@@ -88,6 +90,13 @@ class FittedModel(Learnt):
         arrays, content = traverse_util.flatten_dict(parts, sep=_SEPARATOR), io.BytesIO()
         np.savez_compressed(content, record=msgspec.json.encode(record).decode(), **arrays)
         return content.getvalue()
+
+
+def warn_if_unreachable(spec: Spec) -> None:
+    """A stored behaviour is only a name, which a script's or a notebook's is to no one else."""
+    if spec.behaviour.startswith("__main__:"):
+        message = f"only a program that defines {spec.behaviour} can open this: move it to a module"
+        warnings.warn(message, stacklevel=3)
 
 
 def load_model(path: str | Path) -> FittedModel:

@@ -21,6 +21,7 @@ from iidlp.study.spec import Spec, SpecSource, load_spec
 from iidlp.study.tables import Source
 
 _MOST_HELD_OUT = 5000  # people
+_MOST_SIDE_BY_SIDE = 20_000_000  # context cells, of which each fit holds several copies
 _BINS = 8
 
 
@@ -59,13 +60,15 @@ def fit(
     )
     key, test_key = jax.random.split(jax.random.key(seed))
 
-    def test() -> tuple[NDArray[Any], NDArray[Any]]:
-        trained, _ = fit_answers(test_key, form, model, data, ignored=tested)
-        return score(test_key, FittedModel(form.spec, covariates, trained), data.take(tested))
+    def test() -> tuple[NDArray[Any], NDArray[Any], bool]:
+        trained, info = fit_answers(test_key, form, model, data, ignored=tested)
+        rest = score(test_key, FittedModel(form.spec, covariates, trained), data.take(tested))
+        return *rest, diagnostics(info)["reliable"]
 
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+    threads = 2 if data.contexts.size < _MOST_SIDE_BY_SIDE else 1
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
         testing = pool.submit(test) if tested.any() else None
-        result, info = fit_answers(key, form, model, data)
+        result, info = pool.submit(fit_answers, key, form, model, data).result()
     fitted = FittedModel(form.spec, covariates, result)
     facts: dict[str, Any] = {
         "people": count,
@@ -81,8 +84,10 @@ def fit(
         None,
     )
     if testing:
-        (outcomes, nll), rest = testing.result(), data.take(tested)
-        facts |= _test_facts(form, data.take(~tested), rest, nll)
+        (outcomes, nll, reliable), rest = testing.result(), data.take(tested)
+        facts |= _test_facts(form, data.take(~tested), rest, nll) | {
+            "held_out_fit_reliable": reliable
+        }
         shares["held_out"] = _chosen(form, rest).mean(0)[: len(names)]
         shares["held_out_predicted"] = outcomes.mean(0)[: len(names)]
         calibration = _calibration(form, rest, outcomes)

@@ -22,12 +22,28 @@ READY: dict[str, tuple[Behaviour, tuple[str, ...]]] = {
 """Each ready behaviour with its options' attributes. A logit's are the user's to name."""
 
 
-def attributes_of(spec: Spec) -> tuple[str, ...]:
+def ready_name(behaviour: Behaviour) -> str | None:
+    """The ready behaviour that this one is, whatever has been fixed in it or added to it."""
+    function = getattr(behaviour.function, "attentive", behaviour.function)
+    return next((name for name, (ready, _) in READY.items() if ready.function == function), None)
+
+
+def attributes_of(spec: Spec, behaviour: Behaviour | None = None) -> tuple[str, ...]:
     """The attributes of an option, in the order that the behaviour takes them."""
     named = tuple(dict.fromkeys(name for option in spec.listed() for name in option.attributes))
-    if spec.behaviour not in READY:
+    if behaviour is None:
         return named
-    known = READY[spec.behaviour][1]
+    function, ready = (
+        getattr(behaviour.function, "attentive", behaviour.function),
+        ready_name(behaviour),
+    )
+    known = (
+        READY[ready][1]
+        if ready
+        else function.names
+        if isinstance(function, logit.Linear)
+        else named
+    )
     if unknown := [name for name in named if name not in known]:
         advice = f"its options have {' and '.join(known)}" if known else "name the price as design"
         raise ValueError(f"{spec.behaviour} has no attribute {unknown[0]!r}: {advice}")

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from iidlp.base import trees
+from iidlp.base.blocks import doubled
 from iidlp.base.types import Answer, Array, Design, Draws, Hidden, Key
 from iidlp.inference.people import draw_people
 from iidlp.inference.predictive import draw_hidden, require_level
@@ -21,7 +22,7 @@ from iidlp.study import choices, expressions, tables
 from iidlp.study import encoding as encodings
 from iidlp.study.answers import Answers, Learnt
 from iidlp.study.choices import Rows
-from iidlp.study.columns import Table
+from iidlp.study.columns import Table, header_of
 from iidlp.study.designs import Format
 from iidlp.study.tables import Source
 
@@ -52,9 +53,10 @@ def predict(
     if answers is not None:
         if not (spec.person and fitted.model.individual):
             raise ValueError("people's own answers matter only to a model with deviations")
-        roster = people if rows is None or questions is not None else None
-        listed = questions if spec.question else None
-        earlier, _ = choices.read_answers(form, answers, roster, listed)
+        firsts = np.unique(table.groups([spec.person]), return_index=True)[1]
+        names = map(header_of, [spec.person, *spec.context])
+        roster = Table({name: table[name] for name in names}).take(firsts)
+        earlier, _ = choices.read_answers(form, answers, roster, questions)
         own = Answers.of(form, fitted.encoding, earlier)
         known = pd.Index(earlier.table[spec.person].identifiers()[own.firsts()], dtype="str")
         numbers = known.get_indexer(table[spec.person].identifiers())
@@ -138,7 +140,7 @@ def _chunks(
         cohort = jax.random.fold_in(key, first), fitted.model, fitted.fit.posterior, contexts[part]
         theirs = own and own.take(np.isin(own.people, numbers[part]))
         if theirs:
-            history = theirs.history(fitted.form, max(512, 1 << (len(theirs) - 1).bit_length()))
+            history = theirs.history(fitted.form, doubled(len(theirs), 512))
             # The padding is strangers, who cost nothing.
             people = np.where(part == first + np.arange(_PEOPLE), numbers[part], -1)
             yield first, draw_people(*cohort, people, history, _DRAWS), places
@@ -175,13 +177,18 @@ def _outcomes(
 
 def _pairs(form: Format, people: Table, questions: Source) -> tuple[NDArray[Any], Rows]:
     """Each pair's place among the people, and its question."""
-    rows = choices.read_questions(form, choices.read_table(form.spec, questions, "questions"))
-    if (person := form.spec.person) and person in rows.table:
-        return rows.table.look_up([person], people), rows
-    if len(people) * len(rows) > tables.MAX_ROWS:
+    listed = choices.read_table(form.spec, questions, "questions")
+    rows = choices.read_questions(form, listed) if form.spec.option else None
+    listed = rows.table if rows else listed
+    if (person := form.spec.person) and person in listed:
+        seats, places = listed.look_up([person], people), np.arange(len(listed))
+    elif len(people) * len(listed) > tables.MAX_ROWS:
         raise ValueError(
-            f"{len(people):,} people times {len(rows):,} questions are more than the limit of "
+            f"{len(people):,} people times {len(listed):,} questions are more than the limit of "
             f"{tables.MAX_ROWS:,} rows"
         )
-    seats, places = np.divmod(np.arange(len(people) * len(rows)), len(rows))
-    return seats, rows.take(places)
+    else:
+        seats, places = np.divmod(np.arange(len(people) * len(listed)), len(listed))
+    if rows:
+        return seats, rows.take(places)
+    return seats, choices.read_questions(form, listed.take(places).beside(people.take(seats)))

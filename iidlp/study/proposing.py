@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from iidlp.base.blocks import doubled
 from iidlp.base.types import Key
 from iidlp.design import loop
 from iidlp.design.method import Method
@@ -56,7 +57,7 @@ def pick(
     known = Answers(numbers, contexts, np.array(designs), np.array(answers, float))
     own_rows = pd.Series(numbers).groupby(numbers).indices
     offers = candidates.of_people(people)
-    width = max(32, 1 << (max(map(len, offers)) - 1).bit_length())
+    width = doubled(max(map(len, offers)), 32)
 
     def allowed(seat: int) -> NDArray[Any]:
         seen = () if repeat else {log[row - len(people)]["identity"] for row in own_rows[seat][1:]}
@@ -71,7 +72,7 @@ def pick(
         seats, theirs = list(masks), known if together else known.take(own_rows[seats[0]])
         places = np.stack([np.resize(offers[seat], width) for seat in seats], 1)
         own_key = jax.random.fold_in(key, seats[0])
-        capacity = max(128, 1 << (len(theirs) - 1).bit_length())
+        capacity = doubled(len(theirs), 128)
         history, fit = theirs.history(fitted.form, capacity), Fit(fitted.fit.posterior)
         _, asked, diagnostics = loop.propose(
             own_key,

@@ -23,6 +23,7 @@ from iidlp.study import choices, encoding, fitting, tables
 from iidlp.study import rules as rule_table
 from iidlp.study.answers import Answers, fit_answers
 from iidlp.study.designs import Format
+from iidlp.study.fitted import FittedModel
 from iidlp.study.spec import SpecSource, load_spec
 from iidlp.study.tables import Source
 
@@ -98,7 +99,7 @@ def replay(
     splits: int = 2,
     held_out: float = 1 / 3,
     seed: int = 0,
-    population: tuple[Model, Posterior] | None = None,
+    population: FittedModel | tuple[Model, Posterior] | None = None,
 ) -> Replay:
     """Fits some people, then lets each rule ask the others their own recorded questions.
 
@@ -112,7 +113,8 @@ def replay(
         splits: How many times to split the people and their answers afresh.
         held_out: The share of people who are tested, and of their answers that are predicted.
         seed: That of the first split.
-        population: A model and its `Individuals`, to use in place of a fit to the other people.
+        population: In place of a fit to the other people: a fitted model, or a model and its
+            `Individuals` that take no context.
     """
     model, form = fitting.prepare(load_spec(spec))
     rules = [rules] if isinstance(rules, str) else rules
@@ -124,15 +126,21 @@ def replay(
     if min(most, splits, len(methods)) < 1 or not 0 < held_out < 1:
         raise ValueError("most, splits and rules must be at least 1, and held_out between 0 and 1")
     rows, _ = choices.read_answers(form, answers, people, questions)
-    data = Answers.of(
-        form, encoding.learn(rows.table, form.spec.context, form.spec.categories), rows
-    )
+    given: tuple[Model, Posterior] | None
+    if isinstance(population, FittedModel):
+        if not population.model.individual or population.form.names != form.names:
+            raise ValueError("the population needs individual deviations, and the spec's options")
+        covariates, given = population.encoding, (population.model, population.fit.posterior)
+    else:
+        context, given = [] if population else form.spec.context, population
+        covariates = encoding.learn(rows.table, context, form.spec.categories)
+    data = Answers.of(form, covariates, rows)
     if data.contexts_vary():
         raise ValueError("a replay reorders answers, so each person must have one context")
 
     def run(seed: int) -> pd.DataFrame:
         split = Split.of(seed, data.people, held_out)
-        known = population
+        known = given
         if known is None:
             fit, _ = fit_answers(jax.random.key(seed), form, model, data, ignored=split.tested)
             known = model, fit.posterior

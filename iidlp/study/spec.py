@@ -5,7 +5,7 @@ import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
@@ -61,6 +61,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     parameters: dict[str, Form | float | Parameter] = {}
     derived: dict[str, str] = {}
     inference: Literal["auto", "sampling", "newton", "maximum_likelihood"] = "auto"
+    effort: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
 
     def __post_init__(self) -> None:
         labels = [label for option in self.listed() for label in option.labels]
@@ -110,11 +111,14 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             cells += [cell for group in option.attributes.values() for cell in group]
         return list(dict.fromkeys(cell for cell in cells if isinstance(cell, str)))
 
+    def question_columns(self) -> list[str]:
+        """Those, and the columns that say what is on offer."""
+        return self.design_columns() + [one.available for one in self.listed() if one.available]
+
     def columns(self) -> list[str]:
         """Every column that the spec names."""
         keys = self.person, self.question, self.option, self.people_key, self.questions_key
-        named = [*keys, *_listed(self.answer), *(option.available for option in self.listed())]
-        return [name for name in named if name] + self.context + self.design_columns()
+        return [*filter(None, keys), *_listed(self.answer), *self.context, *self.question_columns()]
 
 
 SpecSource: TypeAlias = Spec | Mapping[str, Any] | str | Path

@@ -18,12 +18,13 @@ from iidlp.study.encoding import Encoding
 from iidlp.study.spec import Spec
 from iidlp.study.tables import Source
 
+MAX_CANDIDATES = 100_000
+
 
 def keyed(spec: Spec) -> Spec:
-    """A study needs names for its key columns, and records a row per answer."""
+    """A study needs a name for its questions' keys, and records a row per answer."""
     answer = spec.answer if isinstance(spec.answer, str) and not spec.option else "answer"
-    keys = {"person": spec.person or "person", "question": spec.question or "question"}
-    return msgspec.structs.replace(spec, answer=answer, **keys)
+    return msgspec.structs.replace(spec, answer=answer, question=spec.question or "question")
 
 
 def dumps(value: Any) -> str:
@@ -39,7 +40,7 @@ def loads(texts: Iterable[str]) -> list[Any]:
 def people_of(spec: Spec, encoding: Encoding, table: Table) -> dict[str, str]:
     """Each person's context. A number is stored as one, and a category as its label."""
     column = table[str(spec.person)]
-    column.require(~column.identifiers().duplicated(), "is in an earlier row too")
+    table.require_unique([str(spec.person)])
     cells = {one.name: np.asarray(one.cells(table[one.name])).tolist() for one in encoding}
     contexts = [dumps({name: cells[name][row] for name in cells}) for row in range(len(table))]
     return dict(zip(column.identifiers(), contexts, strict=True))
@@ -81,10 +82,13 @@ class Candidates:
         rows = choices.read_questions(form, choices.read_table(spec, source, "questions"))
         table, person, question = rows.table, str(spec.person), str(spec.question)
         owners = list(table[person].identifiers()) if person in table else [None] * len(rows)
+        if pd.Series(owners).value_counts(dropna=False).max() > MAX_CANDIDATES:
+            raise ValueError(
+                f"there are more than {MAX_CANDIDATES:,} candidates, which is the limit"
+            )
         names = [str(place + 1) for place in range(len(rows))]
         if named := question in table:
-            keys = [person, question] if person in table else [question]
-            table[question].require(~table.index(keys).duplicated(), "is in an earlier row too")
+            table.require_unique([person, question] if person in table else [question])
             names = list(table[question].identifiers())
         designs = list(map(dumps, (rows.designs + 0.0).tolist()))
         identities = [
@@ -114,10 +118,13 @@ def _shown(form: Format, rows: choices.Rows) -> dict[str, list[Any]]:
         return dict(zip(form.names, rows.designs.T.tolist(), strict=True))
     hidden = {header_of(name) for name in (spec.person, spec.question, spec.answer, *spec.context)}
     numeric, shown = set(map(header_of, spec.design_columns())), {}
+    spelt = {header_of(name): name for name in spec.columns()}
     for name, column in rows.table.columns.items():
         if name in numeric:
             numbers = column.numbers(False).tolist()
-            shown[column.header] = [int(x) if x.is_integer() else x for x in numbers]
+            shown[spelt.get(name, column.header)] = [
+                int(x) if x.is_integer() else x for x in numbers
+            ]
         elif name not in hidden:
-            shown[column.header] = list(column.texts())
+            shown[spelt.get(name, column.header)] = list(column.texts())
     return shown

@@ -5,6 +5,7 @@ constraint. For a positive parameter that is a geometric mean.
 """
 
 import itertools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -50,6 +51,11 @@ def population_draws(fitted: Learnt, contexts: NDArray[Any]) -> tuple[pd.DataFra
     curves: dict[tuple[str, Any], Any] = {}
     for covariate, place in zip(fitted.encoding, encodings.places(fitted.encoding), strict=True):
         name = covariate.name
+        if not np.ptp(contexts[:, place], axis=0).any():
+            warnings.warn(
+                f"{name!r} is the same for everyone, so it has no effect to report", stacklevel=2
+            )
+            continue
         if isinstance(covariate, encodings.Category):
             levels = [level or "missing" for level in covariate.levels]
             values = [typical(place, row) for row in covariate.encode(covariate.levels)]

@@ -29,7 +29,7 @@ class Placement:
     Attributes:
         jobs: Threads that take batches from the queue. 0 is one per core of a lone CPU device.
         batch: The most runs on each device at once. 0 is one on a CPU, and what fits elsewhere.
-        host, hosts: This host makes every `hosts`-th batch, from number `host`.
+        host, hosts: This host makes every `hosts`-th run, from number `host`.
     """
 
     jobs: int = 0
@@ -54,7 +54,7 @@ class Placement:
         if not most and jax.default_backend() != "cpu":
             memory = (devices[0].memory_stats() or {}).get("bytes_limit", 0)
             most = min(memory // _BYTES_PER_RUN, _MOST_PER_DEVICE)
-        each = -(-alike // (len(devices) * self.hosts))
+        each = -(-alike // len(devices))
         rounds = -(-each // max(most, 1))
         return len(devices) * -(-each // rounds)
 

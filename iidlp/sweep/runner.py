@@ -69,10 +69,9 @@ def _pending(runs: Sequence[Run], workdir: Path, placement: Placement) -> Iterat
         families[_family(group)].append(group)
     batches = []
     for number, family in enumerate(families.values()):
-        size = placement.batch_size(len(family))
-        for turn, first in enumerate(range(0, len(family), size)):
-            if (number + turn) % placement.hosts == placement.host:
-                batches.append((turn, family[first : first + size], size))
+        own = family[(placement.host - number) % placement.hosts :: placement.hosts]
+        size = placement.batch_size(max(len(own), 1))
+        batches += [(at // size, own[at : at + size], size) for at in range(0, len(own), size)]
     for _, members, size in sorted(batches, key=lambda batch: batch[0]):
         if left := [g for g in members if not all(_is_saved(run, workdir) for run in g)]:
             yield left, size

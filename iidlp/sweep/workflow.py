@@ -27,6 +27,8 @@ def run_sweep(
     """
     runs, stored = plan.plan(fields, sweeps), store.load_all(workdir)
     store.refuse_mixing(workdir, stored, [run.label for run in runs])
+    if not stored:
+        _refuse_foreign(workdir)
     methods = plan.method_names(fields["methods"])
     if fields["baseline"]:
         _match(fields["baseline"], methods + [label.method for label, _ in stored])
@@ -50,6 +52,17 @@ def gather(fields: Fields, sweeps: Mapping[str, Sequence[Any]], workdir: Path) -
         "host has another work folder"
         for label in missing[:1]
     ]
+
+
+def _refuse_foreign(workdir: Path) -> None:
+    """Raises if files that a sweep would replace are something else's."""
+    config = workdir / CONFIG_FILE
+    ours = config.is_file() and b'\n  "sweep": {' in config.read_bytes()
+    for path in (config, workdir / results.FILE):
+        if path.exists() and not ours:
+            raise ValueError(
+                f"{path} is not a sweep's, and would be replaced: choose another --workdir"
+            )
 
 
 def _write_results(workdir: Path, runs: Sequence[plan.Run], methods: Sequence[str]) -> None:

@@ -180,11 +180,13 @@ def test_a_stream_of_any_name_and_size_without_true_values(run, tmp_path):
         ("--config.data=. --config.settings=good --config=published", "initial_weights.npz"),
         ("--config.data=. --config.settings=good --config.optimise=true", "simulated world"),
         ("--workdir=good.npz/out", "good.npz"),
+        ("--workdir=.", "results.csv is not a sweep's"),
         ("stray", "unexpected argument 'stray'"),
     ],
 )
 def test_a_mistake_gets_one_line_that_names_it(run, tmp_path, arguments, named):
     np.savez(tmp_path / "good.npz", **small_stream())
+    (tmp_path / "results.csv").write_text("mine")
     (tmp_path / "cut.npz").write_bytes((tmp_path / "good.npz").read_bytes()[:900])
     status, (message,) = run(*arguments.split())
     assert status == 1

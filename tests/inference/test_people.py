@@ -70,10 +70,14 @@ def test_a_panel_holds_each_answer_once_on_its_person_s_card(seed, block_rows):
     rows = panel.design[panel.live].astype(int)
     np.testing.assert_array_equal(np.sort(rows), np.flatnonzero(mask))
     np.testing.assert_array_equal(panel.context[block, card], contexts[rows])
-    arrivals = list(dict.fromkeys(people[mask]))
-    assert list(block * layout.people + panel.seat[block, card]) == [
+    arrivals, seats = (
+        list(dict.fromkeys(people[mask])),
+        block * layout.people + panel.seat[block, card],
+    )
+    assert list(np.unique(seats, return_inverse=True)[1]) == [
         arrivals.index(p) for p in people[rows]
     ]
+    assert panel.seat.max() < layout.people
     assert panel.share.sum() == pytest.approx(len(arrivals))
 
 
@@ -197,3 +201,9 @@ def test_correlated_deviations_are_recovered(learner):
     strangers = iidlp.draw_hidden(KEY, model, fit.posterior, np.zeros((100, 1)), 200)
     found = np.cov(strangers["first"].ravel(), strangers["second"].ravel())
     np.testing.assert_allclose(found, np.cov(truth.T), rtol=0.1)
+
+
+def test_very_unequal_people_need_little_padding():
+    people = np.arange(2020).repeat(np.where(np.arange(2020) < 20, 500, 5))
+    layout = Layout.of(iidlp.make_history(0 * people[:, None], people, people, people=people), 256)
+    assert layout.blocks * layout.cards * layout.width < 2.5 * len(people)

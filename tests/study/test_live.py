@@ -12,11 +12,13 @@ import pandas as pd
 import pytest
 
 from iidlp import study
+from iidlp.cli.main import main
 from iidlp.study import Study
 
 STORED = Path(__file__).parent / "format1"
 WRITER = """
 import sys
+from iidlp.cli.main import main
 from iidlp.study import Study, recording
 
 live, first, hang = Study(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
@@ -209,3 +211,43 @@ def test_a_model_of_format_1_predicts_what_it_did(name):
     now = study.load_model(STORED / f"{name}.npz").predict(people)
     np.testing.assert_allclose(now["sharpness"], stored["sharpness"], rtol=1e-4)
     np.testing.assert_allclose(now["rate"], stored["rate"], rtol=0.2)  # with fresh deviations
+
+
+def test_no_command_writes_over_its_own_inputs(live, capsys):
+    content = live.path.read_bytes()
+    for command in ("propose", "export"):
+        assert main(["study", command, str(live.path), f"--out={live.path}", "--overwrite"]) == 1
+        assert "another of this command's files" in capsys.readouterr().err
+    assert live.path.read_bytes() == content
+
+
+def test_a_study_outgrows_a_pilot_of_young_strangers(tmp_path):
+    """The pilot has no person column and a narrow range of ages."""
+    random = np.random.default_rng(0)
+
+    def bought(rows):
+        valuation = 20 * np.exp(0.02 * (rows["age"] - 20))
+        return np.where(
+            valuation - rows["price"] > random.logistic(0, 2, len(rows)), "buy", "decline"
+        )
+
+    spec = {"behaviour": "posted_price", "design": "price", "options": ["buy", "decline"]}
+    spec |= {"context": ["age"], "parameters": {"sharpness": "shared"}}
+    rows = pd.DataFrame({"age": random.uniform(18, 22, 100), "price": random.uniform(5, 35, 100)})
+    pilot = study.fit(spec, rows.assign(answer=bought(rows)), held_out=0).model
+    people = pd.DataFrame({"person": range(40), "age": np.linspace(20, 70, 40)})
+    with pytest.warns(UserWarning, match="far from the values fitted"):
+        live = Study.create(
+            tmp_path / "s.db",
+            pilot=pilot,
+            people=people,
+            questions=pd.DataFrame({"price": np.geomspace(10, 90, 12)}),
+        )
+    with pytest.warns(UserWarning, match="far from the values fitted"):
+        live.propose(count=10, rule="random")
+    log = live.export()
+    live.record(log.assign(answer=bought(log)))
+    assert live.refit().model.individual == ("valuation",)
+    found = live.model.predict(pd.DataFrame({"age": [40, 65]}))["valuation"]
+    np.testing.assert_allclose(found, 20 * np.exp([0.4, 0.9]), rtol=0.12)
+    assert live.report().estimates.loc[("valuation", "age: per unit"), "lower"] > 0

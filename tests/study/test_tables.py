@@ -1,9 +1,12 @@
 import io
 
+import distrax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
+import iidlp
 from iidlp.study import choices, encoding, expressions, fitting, tables
 from iidlp.study.answers import Answers
 from iidlp.study.spec import load_spec
@@ -83,6 +86,7 @@ def test_frames_and_parquet_read_alike(tmp_path):
     for source in (
         FRAME,
         FRAME.set_index("id"),
+        FRAME.assign(notes=[[1], {}, None, 2.0, "x"]),
         FRAME.convert_dtypes(),
         FRAME.astype("category"),
         tmp_path / "answers.parquet",
@@ -129,6 +133,8 @@ def test_every_layout_reads_alike():
         ("4000", "inf", "row 6, column 'income': 'inf' is too large"),
         ("4000", '"4,000"', "row 6, column 'income': '4,000' is ambiguous"),
         ("4000", '"4,5"', "has a point, in a table with decimal commas"),
+        ("cy,", "NA,", "row 6, column 'id': 'NA' is not an identifier"),
+        (CLEAN, CLEAN.replace(",", ";").replace("000", ".000"), "'1.000' is ambiguous"),
         ("cy,", ",", "row 6, column 'id': an empty cell is not an identifier"),
         ("4,1,2", "4,2,2", "row 6, column 'has_car'"),
         ("bus_cost", "buscost", "no column 'bus_cost': did you mean 'buscost'"),
@@ -153,6 +159,8 @@ def test_other_encodings_and_oversized_tables_are_refused(saved, monkeypatch):
 
 def test_a_stated_decimal_mark_settles_grouped_digits(saved):
     assert_is_the_example(read(saved(CLEAN.replace("4000", '"4,000"')), SPEC | {"decimal": "."}))
+    german = CLEAN.replace(",", ";").replace(".", ",").replace("000", ".000")
+    assert_is_the_example(read(saved(german), SPEC | {"decimal": ","}))
 
 
 def test_a_join_loses_no_row_and_doubles_none():
@@ -216,3 +224,45 @@ def test_deviations_are_the_default_with_a_person_column():
 def test_expressions_follow_arithmetic():
     values = {"a": np.array([4.0, 9.0]), "b": 2.0}
     assert expressions.evaluate("-60 * sqrt(a) / b ** 2 + 1", values).tolist() == [-29, -44]
+
+
+def test_a_design_may_draw_on_every_table_and_the_answers_own_comes_first():
+    spec, costs = (
+        SPEC | {"question": "trip"},
+        FRAME[["trip", "bus_cost", "car_cost"]].drop_duplicates(),
+    )
+    assert_is_the_example(
+        read(FRAME.drop(columns="car_cost"), spec, None, costs.assign(bus_cost=9))
+    )
+
+
+def test_an_outlier_does_not_erase_a_covariate():
+    table = tables.read(pd.DataFrame({"income": [*range(1000, 1100), 999999999]}), "people", [])
+    with pytest.warns(UserWarning, match="far from the values fitted"):
+        scores = encoding.encode(encoding.learn(table, ["income"], []), table)
+    assert scores[:-1].std() > 0.6
+
+
+def test_lotteries_may_be_ragged_but_not_incomplete():
+    risky = {"outcomes": ["a", "b", "c"], "probabilities": ["p", "q"]}
+    spec = {"behaviour": "power_utility", "options": {"safe": {"outcomes": 3}, "risky": risky}}
+    rows = pd.DataFrame({"a": 9, "b": [None], "c": -1, "p": 0.25, "q": None, "answer": "safe"})
+    assert read(rows, spec).designs.tolist() == [[3, 1, 0, 0, 0, 0, 9, 0.25, 0, 0, -1, 0.75, 1, 1]]
+    with pytest.raises(ValueError, match="column 'p': an empty cell is not a number"):
+        read(rows.assign(p=None), spec)
+
+
+SHARP = iidlp.with_lapse(iidlp.posted_price).fix(sharpness=1)
+
+
+@iidlp.behaviour(level=iidlp.real)
+def duration(design, *, level):
+    return distrax.Transformed(distrax.Normal(level, 1.0), distrax.Lambda(jnp.exp))
+
+
+def test_behaviours_of_one_s_own_keep_their_order_and_their_support():
+    spec = {"behaviour": f"{__name__}:SHARP", "design": "x", "options": {"buy": 1, "decline": -1}}
+    rows = pd.DataFrame({"x": 5, "answer": [1, -1]})
+    assert read(rows, spec).answers.tolist() == [1, 0]
+    with pytest.raises(ValueError, match="row 1, column 'answer': '-1' is not an answer"):
+        read(rows, {"behaviour": duration, "design": "x"})

@@ -86,7 +86,7 @@ def test_a_failed_run_spares_the_rest_of_its_batch(tmp_path):
 
 def test_batches_are_even_and_no_larger_than_asked():
     assert [Placement(batch=4).batch_size(runs) for runs in (1, 4, 5, 9, 100)] == [1, 4, 3, 3, 4]
-    assert Placement(batch=100, hosts=4).batch_size(10) == 3
+    assert Placement(batch=100).batch_size(10) == 10
 
 
 def test_an_accelerator_s_blocks_and_batches_give_the_cpu_s_numbers(monkeypatch):
