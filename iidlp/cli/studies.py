@@ -256,12 +256,10 @@ def study_export(
     opened = Study(study)
     if out or not (estimates or model or report):
         _emit(opened.export(), out)
-    if estimates or model or report:
-        opened.refit()
     if estimates:
         _emit(opened.estimates(), estimates)
     if model:
-        opened.model.save(model)
+        opened.refit().save(model)
     if report:
         opened.report().save(report)
 

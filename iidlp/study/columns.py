@@ -129,7 +129,7 @@ class Column:
         ambiguous = texts.str.fullmatch(GROUPED_NUMBER) & (self.marks.decimal is None)
         if self.marks.decimal == "," or self.marks.semicolons:
             points = texts.str.contains(r"\.\d")
-            thousands = texts.str.fullmatch(GROUPED_NUMBER.replace(",", r"\."))
+            thousands = texts.str.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}")
             if not self.marks.stated and (points == thousands).all():
                 ambiguous |= thousands
             elif self.marks.decimal == ",":

@@ -188,9 +188,9 @@ class Study:
         return showing.export(self._form, self._read(ledger.log))
 
     def estimates(self, level: float = 0.9) -> pd.DataFrame:
-        """Each person's hidden parameters with intervals, from the last fit and their answers."""
+        """Each person's hidden parameters with intervals, after a `refit`."""
         require_level(level)
-        log, fitted, people = self._read(ledger.answered), self.model, self._cohort(None)
+        fitted, log, people = self.refit(), self._read(ledger.answered), self._cohort(None)
         own = refitting.answers_of(fitted.encoding, log, list(people)) if log else None
         contexts = stored.encode(fitted.encoding, list(people.values()))
         key, numbers = jax.random.key(self._seed), np.arange(len(people))
@@ -198,9 +198,9 @@ class Study:
         return pd.DataFrame({self._person: list(people)}).join(values.reset_index(drop=True))
 
     def report(self, level: float = 0.9) -> Report:
-        """What the latest fit says of the population of this study's people."""
+        """What the answers say of the population of this study's people, after a `refit`."""
         require_level(level)
-        fitted = self.model
+        fitted = self.refit()
         contexts = stored.encode(fitted.encoding, list(self._cohort(None).values()))
         draws, curves = summaries.population_draws(fitted, contexts)
         return Report(fitted, self.status(), pd.DataFrame(), draws, curves, None, level)

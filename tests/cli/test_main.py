@@ -144,7 +144,7 @@ def test_plugins_and_a_failure_that_spares_the_other_runs(run, tmp_path):
     helper.write_text("SCALE = 2")
     assert "helper has changed" in run(*arguments)[1][0]
     source.write_text(source.read_text() + "# edited\n")
-    assert "stall:purchase has changed" in run(*arguments)[1][0]
+    assert "stall:market has changed" in run(*arguments)[1][0]
 
 
 def test_a_stream_of_any_name_and_size_without_true_values(run, tmp_path):
