@@ -72,7 +72,7 @@ def large_fit(name: str, size: int, folder: Path) -> dict[str, object]:
     seconds, truth = time.perf_counter() - began, pd.Series(case.quantities())
     rows = pd.read_csv(folder / "estimates.csv", index_col=[0, 1]).loc[truth.index]
     found = {"covered": f"{truth.between(rows['lower'], rows['upper']).sum()} of {len(truth)}"}
-    found["worst error"] = f"{(rows['estimate'] / truth - 1).abs().max():.1%}"
+    found["worst error"] = f"{(rows['estimate'] / truth - 1)[truth != 0].abs().max():.1%}"
     return {
         "behaviour": name,
         "answers": size,

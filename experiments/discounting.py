@@ -1,6 +1,6 @@
 """Adaptive questions on real people's answers to Kirby's 27 questions.
 
-python -m experiments.discounting DISCOUNTING.csv [--workdir=DIR] [--seeds=20] [--textbook]
+python -m experiments.discounting DISCOUNTING.csv [--workdir=DIR] [--seeds=20] [--relative]
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from iidlp import study
 from iidlp.cli import runtime
 from iidlp.study import tables
 
-_TEXTBOOK = flags.DEFINE_bool("textbook", False, "Use the ready hyperbolic_discounting instead.")
+_RELATIVE = flags.DEFINE_bool("relative", False, "Use the behaviour below, not the ready one.")
 _MEDIUM = 55.0  # dollars, the middle of Kirby's three sizes of reward
 
 
@@ -34,12 +34,7 @@ def relative(
 
 
 SPEC = {
-    "behaviour": relative,
-    "parameters": {
-        "rate": {"prior": [0.001, 0.1]},
-        "sharpness": {"prior": [1, 100]},
-        "magnitude": {"form": "shared", "prior": [-1.5, 1.5]},
-    },
+    "behaviour": iidlp.hyperbolic_discounting,
     "person": "person",
     "answer": "choice",
     "context": ["age", "sex", "education", "income", "retirement_account"],
@@ -49,7 +44,14 @@ SPEC = {
         "later": {"amount": "amount_later", "delay": "delay_days"},
     },
 }
-TEXTBOOK_SPEC = SPEC | {"behaviour": iidlp.hyperbolic_discounting, "parameters": {}}
+RELATIVE_SPEC = SPEC | {
+    "behaviour": relative,
+    "parameters": {
+        "rate": {"prior": [0.001, 0.1]},
+        "sharpness": {"prior": [1, 100]},
+        "magnitude": {"form": "shared", "prior": [-1.5, 1.5]},
+    },
+}
 FLAT_RANGES = {
     relative: {"rate": (1e-4, 1.0), "sharpness": (2.0, 100.0), "magnitude": (0.0, 1.5)},
     iidlp.hyperbolic_discounting: {"rate": (1e-4, 1.0), "sharpness": (0.1, 3.0)},
@@ -57,7 +59,7 @@ FLAT_RANGES = {
 """Each is the best of several flat priors on this very data, which favours the baseline."""
 FLAT_LAPSE = 0.02
 _COMPARISONS = [
-    *((("adaptive", n), rival) for n in (4, 3) for rival in (("random", 10), ("flat", 8))),
+    *((("adaptive", n), rival) for n in (5, 4, 3) for rival in (("random", 10), ("flat", 8))),
     *((("adaptive", n), ("adaptive without context", n)) for n in (0, 1, 2, 4, 10)),
 ]
 
@@ -81,7 +83,7 @@ def flat_population(behaviour: iidlp.Behaviour) -> tuple[iidlp.Model, iidlp.Indi
 
 def _arm(folder: Path, data: str, name: str, seed: int) -> pd.DataFrame:
     """Two splits of one arm, kept in the folder so that a rerun resumes."""
-    spec, kind = (TEXTBOOK_SPEC, "textbook") if _TEXTBOOK.value else (SPEC, "relative")
+    spec, kind = (RELATIVE_SPEC, "relative") if _RELATIVE.value else (SPEC, "ready")
     if not (path := folder / kind / f"{name}.{seed}.parquet").exists():
         run = functools.partial(study.replay, answers=data, splits=2, seed=seed)
         if name == "flat":
