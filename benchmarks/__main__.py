@@ -16,6 +16,7 @@ _WORKDIR = flags.DEFINE_string("workdir", None, "A new folder. By default one un
 _YARDSTICK = flags.DEFINE_string("yardstick", "../shared/yardstick/baseline.py", "If you have it.")
 _DATA = flags.DEFINE_string("data", "../shared/data/published", "The folder of streams.")
 _SEEDS = flags.DEFINE_integer("seeds", 20, "In each sweep.", lower_bound=2)
+_THEIRS = flags.DEFINE_integer("yardstick_seeds", 0, "If it is to run fewer.", lower_bound=0)
 flags.register_validator("parts", lambda names: set(names) <= set(_ALL), f"Choose from {_ALL}.")
 
 _MOST_DISAGREEMENT = 5.0  # standard errors, for the worst of up to 1,000 designs
@@ -24,7 +25,9 @@ _MOST_DISAGREEMENT = 5.0  # standard errors, for the worst of up to 1,000 design
 def main(argv: list[str]) -> int:
     """Saves after every part, and fails if a peer's estimates differ from ours."""
     folder = Path(_WORKDIR.value or time.strftime("runs/benchmarks-%Y%m%d-%H%M%S"))
-    options = parts.Options(Path(_YARDSTICK.value), Path(_DATA.value), folder, _SEEDS.value)
+    options = parts.Options(
+        Path(_YARDSTICK.value), Path(_DATA.value), folder, _SEEDS.value, _THEIRS.value
+    )
     tables, text = {}, ""
     for name in _PARTS.value:
         tables[name] = list(getattr(parts, name)(options))

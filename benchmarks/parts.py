@@ -29,6 +29,7 @@ class Options:
     data: Path
     workdir: Path
     seeds: int
+    yardstick_seeds: int = 0  # 0 for as many
     torch: bool = True
 
     def has(self, peer: str) -> bool:
@@ -72,23 +73,20 @@ def loops(options: Options) -> Rows:
     if not (options.data / "A.npz").is_file():
         print("The published streams are absent, so the loops are left out.", file=sys.stderr)
         return
+    data, seeds, theirs = str(options.data), options.seeds, options.yardstick_seeds or options.seeds
     for method in ("ID-LP", "I-ID-LP"):
-        work, given = (
-            f"Published {method}, per seed",
-            {"data": str(options.data), "seeds": options.seeds},
-        )
+        work, fields = f"Published {method}, per seed", {"methods": method, "settings": "A"}
         keep = str(options.workdir / method)
         ours = measure(
-            "sweeps.sweep", config="published", methods=method, settings="A", keep=keep, **given
+            "sweeps.sweep", config="published", seeds=seeds, keep=keep, data=data, **fields
         )
-        yield _row(work, "iidlp", ours, options.seeds) | {"NLL": ours.values.item()}
+        ours = dataclasses.replace(ours, steady=ours.steady / seeds)
+        yield _row(work, "iidlp", ours) | {"NLL": ours.values.item()}
         if options.has("yardstick"):
-            peer = measure("yardstick.sweep", script=str(options.yardstick), method=method, **given)
-            yield (
-                _row(work, "yardstick", peer, options.seeds)
-                | _against(ours, peer)
-                | {"NLL": peer.values.item()}
-            )
+            script = str(options.yardstick)
+            peer = measure("yardstick.sweep", script=script, data=data, method=method, seeds=theirs)
+            peer = dataclasses.replace(peer, steady=peer.steady / theirs)
+            yield _row(work, "yardstick", peer) | _against(ours, peer) | {"NLL": peer.values.item()}
 
 
 def placement(options: Options) -> Rows:

@@ -90,7 +90,7 @@ def likelihoods(
         each = jax.vmap(lambda hidden, design: function(behaviour(hidden, design)), (0, None), -1)
         return jax.vmap(each, (1, 0))(draws, designs)
 
-    item_bytes = 8 * (count + people * options)
+    item_bytes = 2 * (count + people * options)  # A matrix product is faster in larger blocks.
     if not isinstance(example, distrax.Bernoulli):
         table = over_draws(answer_kinds.log_probabilities).reshape(-1, count)
         return lambda answers: _picked(jax.nn.one_hot(answers, options).ravel(), table), item_bytes
@@ -99,7 +99,7 @@ def likelihoods(
     # second table, which is seldom needed.
     odds = over_draws(answer_kinds.finite_odds)
     short = jnp.clip(odds, -_LONG_ODDS, _LONG_ODDS)
-    all_no = blocks.sum_axis(answer_kinds.log_sigmoid(-short), 0)
+    table = jnp.vstack([short, blocks.sum_axis(answer_kinds.log_sigmoid(-short), 0)])
     any_long = jnp.any(odds != short)
 
     def exact(answers: Answer) -> Array:
@@ -107,7 +107,7 @@ def likelihoods(
         return halved(answers) + _picked(jnp.concatenate([answers, 1 - answers]), beyond)
 
     def halved(answers: Answer) -> Array:
-        return all_no + _picked(answers, short)
+        return _picked(jnp.append(answers, 1), table)
 
     return lambda answers: jax.lax.cond(any_long, exact, halved, answers), item_bytes
 

@@ -62,7 +62,7 @@ def _nested_eig(
     count, people = estimate.cohort_shape(shapes)
     if count != inner + 1:
         raise ValueError(f"Eq. (5) needs {inner + 1} fresh draws, but the sampler gave {count}")
-    design_bytes = 2 * trees.nbytes(shapes)
+    design_bytes = 3 * trees.nbytes(shapes)
 
     def sample(key: Key) -> tuple[Array, Array, Array]:
         draw_key, answer_key = jax.random.split(key)
