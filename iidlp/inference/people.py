@@ -124,6 +124,7 @@ def _sample(
 
     nothing = jnp.full(count, -jnp.inf, float)
     start = jax.random.normal(start_key, shape), nothing, nothing
-    scores, value, _ = jax.lax.fori_loop(0, _TRIALS * (answered > 0), trial, start)
+    scores, value, total = jax.lax.fori_loop(0, _TRIALS * (answered > 0), trial, start)
+    scores = jnp.where(jnp.isnan(total), jnp.nan, scores)  # Rejecting every move would hide it.
     moves = _MOVES * size * jnp.log2(jnp.maximum(answered, 2)) * (answered > 0)
     return jax.lax.fori_loop(0, moves.astype(int), move, (scores, value))[0]

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import flax.errors
 import jax
 import jax.numpy as jnp
 
@@ -86,7 +87,13 @@ class Model:
         contexts = _as_contexts(contexts)
         if callable(weights):
             return weights.outputs(contexts)
-        return by_name(self.network.apply(weights, contexts), self.behaviour, len(contexts))
+        try:
+            outputs = self.network.apply(weights, contexts)
+        except flax.errors.ScopeParamShapeError as error:
+            raise ValueError(
+                f"the weights do not fit contexts of shape {contexts.shape}"
+            ) from error
+        return by_name(outputs, self.behaviour, len(contexts))
 
     def constrain(self, weights: Weights, outputs: Hidden) -> Hidden:
         """The hidden parameters that `outputs` stand for. All of a posterior's draws agree."""

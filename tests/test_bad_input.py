@@ -1,0 +1,150 @@
+"""Degenerate input gets a right answer, and invalid input an error or a NaN, but never a number."""
+
+import os
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import iidlp
+from iidlp import study
+from iidlp.cli.main import main
+from tests.helpers import KEY, SMALL_MODEL, random_designs, random_draws, threshold
+
+BEHAVIOUR = iidlp.mean_variance
+ESTIMATORS = {
+    "summed": lambda draws, designs: iidlp.summed_eig(BEHAVIOUR, draws, designs).value,
+    "per person": lambda draws, designs: iidlp.per_person_eig(BEHAVIOUR, draws, designs).value[
+        :, 0
+    ],
+    "shared": lambda draws, designs: (
+        iidlp.shared_nested_eig(KEY, BEHAVIOUR, draws, draws, designs).lower.value
+    ),
+    "predictive": lambda draws, designs: iidlp.epig(
+        KEY, BEHAVIOUR, draws, designs, draws, np.ones((1, 2, 2)) * [[3, 4], [0, 0]]
+    )[:, 0],
+}
+SPEC = {
+    "behaviour": "posted_price",
+    "person": "person",
+    "design": "price",
+    "options": {"buy": "yes", "decline": "no"},
+    "context": ["x"],
+    "parameters": {"sharpness": "shared"},
+}
+ROWS = pd.DataFrame({"person": np.arange(24) // 4, "price": np.tile([5, 10, 20, 40], 6)})
+ROWS = ROWS.assign(x=ROWS["person"] * 1.0, answer=np.where(ROWS["price"] < 15, "yes", "no"))
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_estimators(name):
+    score, draws = ESTIMATORS[name], random_draws(0, 50, 1)
+    designs = random_designs(0, 3).round()[[0, 0, 1]]
+    values = score(draws, designs)
+    assert values[0] == values[1]
+    np.testing.assert_allclose(score(draws, designs.astype(int)), values, rtol=1e-5)
+    np.testing.assert_allclose(
+        score({n: 0 * v + 1 for n, v in draws.items()}, designs), 0, atol=1e-5
+    )
+    assert np.isfinite(score(draws, 1e15 * designs)).all()
+    designs[2, 0, 0] = np.nan
+    assert np.isnan(score(draws, designs)).tolist() == [False, False, True]
+    for wrong in (designs[:0], designs[0], np.ones((3, 2, 5))):
+        with pytest.raises(ValueError, match=r"shape|attributes"):
+            score(draws, wrong)
+    with pytest.raises(ValueError, match="draws"):
+        score({n: v[:, 0] for n, v in draws.items()}, designs)
+
+
+def test_predictions():
+    posterior = iidlp.MeanField.around(SMALL_MODEL.init(KEY, np.zeros((1, 3))), 0.1)
+    contexts, designs = np.array([[1, 2, 3], [1, np.nan, 3]]), random_designs(0, 2)
+    chances = iidlp.predict(KEY, SMALL_MODEL, posterior, contexts, designs, draws=8)
+    assert np.isnan(chances).any(1).tolist() == [False, True]
+    with pytest.raises(ValueError, match="contexts and designs"):
+        iidlp.predict(KEY, SMALL_MODEL, posterior, contexts, designs[:1])
+    for wrong in (np.ones(3), np.ones((2, 4))):
+        with pytest.raises(ValueError, match="contexts"):
+            iidlp.draw_hidden(KEY, SMALL_MODEL, posterior, wrong, 8)
+
+
+def test_a_person_s_invalid_answer_is_not_passed_over():
+    model = iidlp.Model(threshold, iidlp.Structure(level="shared"))
+    population = iidlp.Individuals(iidlp.Point({"levels": {"level": 0.0}}), {"level": 1.0})
+    history = iidlp.make_history(np.zeros((2, 1)), [np.nan, 1.0], [1, 1])
+    draws = iidlp.draw_people(KEY, model, population, np.zeros((2, 1)), [0, 1], history, 8)
+    assert np.isnan(draws["level"]).all(0).tolist() == [True, False]
+
+
+@pytest.mark.filterwarnings("ignore:.*the same for everyone")
+@pytest.mark.parametrize(
+    ("rows", "low", "high"),
+    [
+        pytest.param(ROWS[:1], 5, 200, id="one answer"),
+        pytest.param(ROWS[:4], 7, 30, id="one person"),
+        pytest.param(ROWS.assign(answer="yes"), 40, np.inf, id="everyone alike"),
+        pytest.param(ROWS.assign(x=7), 10, 20, id="constant"),
+        pytest.param(ROWS.assign(x=1e17 + 1e9 * ROWS["x"]), 10, 20, id="huge"),
+    ],
+)
+def test_degenerate_tables(rows, low, high):
+    report = study.fit(SPEC, rows)
+    assert np.isfinite(report.estimates).all(axis=None)
+    assert low < report.estimates["estimate"]["valuation", "typical"] < high
+
+
+def test_a_study_of_one_person_and_tied_candidates(tmp_path):
+    people, twins = ROWS[:1], pd.DataFrame({"question": ["a", "b"], "price": 9})
+    live = study.Study.create(tmp_path / "s.db", spec=SPEC, people=people, questions=twins)
+    assert live.export().empty
+    assert sorted(live.propose(count=5)["question"]) == ["a", "b"]
+    assert len(live.propose(questions=twins[:1].assign(price=3))) == 1
+    assert live.ask(0) is None
+
+
+def test_commands_name_what_they_cannot_read_or_write(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    study.write_example(".")
+    ROWS.to_parquet("whole.parquet")
+    (tmp_path / "cut.parquet").write_bytes((tmp_path / "whole.parquet").read_bytes()[:-20])
+    (tmp_path / "cut.csv").write_bytes((tmp_path / "pilot.csv").read_bytes()[:-12])
+    (tmp_path / "cut.toml").write_bytes((tmp_path / "spec.toml").read_bytes()[:30])
+    before, access = sorted(tmp_path.iterdir()), os.access
+    # A superuser may write anywhere, so the folder only claims to be read-only.
+    monkeypatch.setattr(
+        os, "access", lambda path, mode: path != tmp_path.parent and access(path, mode)
+    )
+    for command, named in {
+        "fit spec.toml cut.parquet": "cannot read cut.parquet as Parquet",
+        "fit spec.toml cut.csv": "same number of cells",
+        "fit cut.toml pilot.csv": "cut.toml",
+        "fit spec.toml": "ANSWERS is missing",
+        "fit spec.toml pilot.csv --level=2": "level",
+        "fit spec.toml pilot.csv --workdir=../new": "cannot write",
+        "predict pilot.csv people.csv": "not an intact",
+        "replay spec.toml pilot.csv --rules=best": "unknown rule",
+        "study status absent.db": "no study",
+        "study record pilot.csv pilot.csv": "cannot use the study",
+        "study init new.db --spec=spec.toml": "needs people and questions",
+        "study": "unknown command",
+        "report .": "results.csv",
+        "example .": "not empty",
+    }.items():
+        assert main(command.split()) == 1
+        (line,) = capsys.readouterr().err.splitlines()
+        assert named in line, command
+    assert sorted(tmp_path.iterdir()) == before
+
+
+def test_the_new_learners_work_in_double_precision_and_with_raw_keys():
+    model = iidlp.Model(threshold, iidlp.Structure(level="linear"), individual=["level"])
+    with jax.enable_x64():
+        history = iidlp.make_history(
+            np.zeros((40, 1)), np.zeros(40), np.ones(40, int), people=np.arange(40) // 4
+        )
+        for learner in (iidlp.Bayes(), iidlp.Newton()):
+            fit, _ = iidlp.fit(jax.random.PRNGKey(0), model, learner, history)
+            draws = iidlp.draw_people(KEY, model, fit.posterior, [[0.0]], [0], history, 64)["level"]
+            assert draws.dtype == np.float64
+            assert np.median(draws) > 2
