@@ -45,7 +45,8 @@ def person_terms(
     position: Array,
 ) -> Terms:
     """The terms of one block at `position` [P, N], given its cards' outputs."""
-    (size, people), scores, shifts = position.shape, [], {}
+    scores: list[Array] = []
+    (size, people), shifts = position.shape, {}
     log_prior = jnp.zeros(people)
     for k, name in enumerate(coordinates.model.individual):
         spread, row = jnp.exp(spreads[k]), size + k * (k - 1) // 2

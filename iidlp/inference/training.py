@@ -1,5 +1,6 @@
 """Minibatch Adam with early stopping, over a number of rows that is known only at run time."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -101,7 +102,8 @@ def over_batches(
     return jax.lax.fori_loop(0, (count + size - 1) // size, body, carry)
 
 
-class Trainer(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trainer:
     """Minimises `loss`, a mean over a batch, on `count` rows.
 
     `monitor(parameters, order, training_loss)` scores each epoch. The score is +∞ if no epoch had

@@ -54,8 +54,9 @@ def predict(
         if not (spec.person and fitted.model.individual):
             raise ValueError("people's own answers matter only to a model with deviations")
         firsts = np.unique(table.groups([spec.person]), return_index=True)[1]
-        names = map(header_of, [spec.person, *spec.context])
-        roster = Table({name: table[name] for name in names}).take(firsts)
+        roster = Table(
+            {header_of(name): table[name] for name in [spec.person, *spec.context]}
+        ).take(firsts)
         earlier, _ = choices.read_answers(form, answers, roster, questions)
         own = Answers.of(form, fitted.encoding, earlier)
         known = pd.Index(earlier.table[spec.person].identifiers()[own.firsts()], dtype="str")

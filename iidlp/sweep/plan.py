@@ -135,7 +135,7 @@ def _runs(fields: Fields, label: Label) -> Iterator[Run]:
             method = _with_options(_method(name, recipe), fields, example)
             own = bayesian if isinstance(method.inference, Bayes) else fitted
             used = (name, setting, fields["behaviour"], fields["network"], fields["evaluator"])
-            inputs = {}
+            inputs: dict[str, str] = {}
             for plugin in filter(plugins.is_plugin, used):
                 inputs |= plugins.source_digests(plugin)
             inputs |= {"the library": VERSION, f"setting {setting}{origin}": source}
