@@ -39,7 +39,7 @@ class Variational(Training):
         prior: `RandomPrior` for ID, `LearntPrior` for ID-LP, or a `FixedPrior`.
         draws: Weight draws per step.
         start_scale, start_ratio: q starts at the prior's mean θ, with standard deviations
-            `start_scale` + `start_ratio` |θ|.
+            `start_scale + start_ratio * abs(θ)`.
         kl_weight: The weight of the KL term. Eq. (6) has 1.
         average_kl: Whether the KL is averaged within each weight tensor, as in the authors' code.
             Eq. (6) sums it.

@@ -87,7 +87,7 @@ def _units(designs: Array | Menu) -> Hidden:
 power_utility = behaviour(curvature=_near_one, sharpness=positive)(_lottery_choice).with_units(
     _units
 )
-"""Expected utility with u(x) = sign(x) |x|^`curvature`, and a logit in certainty equivalents."""
+"""Expected utility with `sign(x) * abs(x) ** curvature`, and a logit in certainty equivalents."""
 
 prospect_theory = behaviour(
     curvature=_near_one, loss_aversion=_near_one, weighting=_near_one, sharpness=positive
