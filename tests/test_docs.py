@@ -30,7 +30,7 @@ SLOW_PAGES = ("reproduction.md", "performance.md", "real-data.md")
 
 
 def shell(line, page, monkeypatch):
-    words = shlex.split(line, comments=True)
+    words = shlex.split(line.removeprefix("taskset -c 0"), comments=True)
     if not words or "pip install" in line or words[0] == "git":
         return
     if words[0] == "cd":

@@ -32,6 +32,7 @@ def call(
     for flag, default in (defaults | dict.fromkeys(more)).items():
         text = " ".join((helps | dict(more))[flag].split())
         define = _DEFINE.get(type(default), flags.DEFINE_string)
+        default = list(default) if isinstance(default, tuple) else default
         define(flag, default, text, flag_values=options, module_name=__name__)
     usage = " ".join(
         ["usage: iidlp", name, *map(str.upper, positional), *["[flags]"] * bool(defaults)]

@@ -84,9 +84,9 @@ def epig(
         target_designs: The design that each target person would answer [M, ...].
         memory: Bytes per block. The default follows the device.
     """
+    _, people = estimate.cohort_shape(draws)
     count = trees.length((draws, target_draws), "draws and target draws")
     draws, target_draws = jax.tree.map(lambda leaf: trees.as_float(leaf).T, (draws, target_draws))
-    people = trees.length(draws, "draws")
     targets = trees.length((target_draws, target_designs), "target people and target designs")
     key, target_key = jax.random.split(key)
     tables = jax.vmap(functools.partial(answer_table, behaviour=behaviour))(
