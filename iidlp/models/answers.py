@@ -15,6 +15,8 @@ import numpy as np
 from iidlp.base.types import Answer, Array, Design
 from iidlp.models.behaviour import Behaviour
 
+FEW = 6
+"""Up to this many options or outcomes are worked on one by one, and not as an array."""
 IMPOSSIBLE = -1e30
 """Stands in for log 0 inside products, where -∞ times zero would be NaN."""
 

@@ -8,10 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from iidlp.base.types import Array, Hidden
-from iidlp.models.answers import FewOptions
+from iidlp.models.answers import FEW, FewOptions
 from iidlp.models.behaviour import behaviour, positive, real
-
-_FEW_OPTIONS = 6
 
 
 class Menu(NamedTuple):
@@ -51,7 +49,7 @@ def logit_choice(utility: Callable[[Array], Array], design: Array | Menu) -> dis
     if len(options) == 2:
         odds = utility(options[1]) - utility(options[0])
         return distrax.Bernoulli(logits=odds + (barred[1] - barred[0]))
-    if len(options) <= _FEW_OPTIONS:
+    if len(options) <= FEW:
         return FewOptions(
             [utility(option) + bar for option, bar in zip(options, barred, strict=True)]
         )

@@ -5,12 +5,15 @@ fewer outcomes is padded with probability zero. The logit compares certainty equ
 are in money whatever the curvature, so no parameter but `sharpness` has a unit.
 """
 
+import functools
+
 import distrax
 import jax
 import jax.numpy as jnp
 
 from iidlp.base.types import Array, Hidden
 from iidlp.models import choice
+from iidlp.models.answers import FEW
 from iidlp.models.behaviour import behaviour, positive
 from iidlp.models.choice import Menu
 
@@ -33,16 +36,16 @@ def _prelec(chance: Array, rest: Array, weighting: Array) -> Array:
     return jnp.where(chance == 0, 0, jnp.exp(-_power(surprise, weighting)))
 
 
-def _decision_weights(outcomes: Array, chances: Array, weighting: Array) -> Array:
-    """Each outcome's rise in w, as gains are ranked from the best and losses from the worst."""
+def _ranks(outcomes: Array, chances: Array) -> list[Array]:
+    """The chance of a more extreme outcome and of any other, then both with the outcome included.
+
+    Gains are ranked from the best, and losses from the worst.
+    """
     place = jnp.arange(len(outcomes))
     beyond = jnp.where(outcomes < 0, -1, 1)[:, None] * (outcomes - outcomes[:, None])
     before = (beyond > 0) | ((beyond == 0) & (place < place[:, None]))
-
-    def weight(among: Array) -> Array:
-        return _prelec(jnp.sum(chances * among, 1), jnp.sum(chances * ~among, 1), weighting)
-
-    return weight(before | (place == place[:, None])) - weight(before)
+    through = before | (place == place[:, None])
+    return [jnp.sum(chances * among, 1) for among in (before, ~before, through, ~through)]
 
 
 def _certainty_equivalent(
@@ -57,9 +60,17 @@ def _certainty_equivalent(
     # The result is proportional to the outcomes, and powers of shares cannot overflow.
     stake = jax.lax.stop_gradient(jnp.where(chances > 0, abs(outcomes), 0).max())
     shares = jnp.minimum(abs(outcomes) / jnp.where(stake == 0, 1, stake), 2)
-    weights = chances if weighting is None else _decision_weights(outcomes, chances, weighting)
-    terms = weights * _power(shares, curvature) * jnp.where(outcomes < 0, -loss_aversion, 1)
-    value = terms.sum()
+
+    def term(outcome: Array, share: Array, weight: Array, *ranks: Array) -> Array:
+        if weighting is not None:
+            weight = _prelec(ranks[2], ranks[3], weighting) - _prelec(ranks[0], ranks[1], weighting)
+        return weight * _power(share, curvature) * jnp.where(outcome < 0, -loss_aversion, 1)
+
+    parts = outcomes, shares, chances, *_ranks(outcomes, chances)
+    if len(outcomes) <= FEW:
+        value = functools.reduce(jnp.add, map(term, *map(jnp.unstack, parts)))
+    else:
+        value = term(*parts).sum()
     value = jnp.where(value < 0, value / loss_aversion, value)
     return jnp.where(valid, stake, jnp.nan) * jnp.sign(value) * _power(abs(value), 1 / curvature)
 

@@ -21,6 +21,7 @@ from iidlp.study.spec import Spec, SpecSource, load_spec
 from iidlp.study.tables import Source
 
 _MOST_HELD_OUT = 5000  # people
+_MOST_TRAINED_ON = 100_000  # answers, in the fit that is tested
 _MOST_SIDE_BY_SIDE = 20_000_000  # context cells, of which each fit holds several copies
 _BINS = 8
 
@@ -55,13 +56,13 @@ def fit(
     data = Answers.of(form, covariates, rows)
     del rows
     count = int(data.people.max()) + 1
-    tested = np.random.default_rng(seed).permutation(count)[data.people] < min(
-        round(held_out * count), count - 1, _MOST_HELD_OUT
-    )
+    rank = np.random.default_rng(seed).permutation(count)[data.people]
+    tested = rank < (held := min(round(held_out * count), count - 1, _MOST_HELD_OUT))
     key, test_key = jax.random.split(jax.random.key(seed))
 
     def test() -> tuple[NDArray[Any], NDArray[Any], bool]:
-        trained, info = fit_answers(test_key, form, model, data, ignored=tested)
+        used = rank <= held + count * _MOST_TRAINED_ON / len(data)
+        trained, info = fit_answers(test_key, form, model, data.take(used), ignored=tested[used])
         rest = score(test_key, FittedModel(form.spec, covariates, trained), data.take(tested))
         return *rest, diagnostics(info)["reliable"]
 

@@ -75,14 +75,15 @@ def test_the_paper_s_methods_take_every_form_and_behaviour(name, method):
     assert np.ptp(diagnostics.scores) > 0
 
 
-def test_prospect_theory_weights_outcomes_by_rank():
+@pytest.mark.parametrize("padding", [0, 4])
+def test_prospect_theory_weights_outcomes_by_rank(padding):
     def w(p):
         return np.exp(-((-np.log(p)) ** 0.5))
 
-    lottery = [[10, 0.3], [-20, 0.1], [40, 0.2], [-5, 0.25], [10, 0.15]]
+    lottery = [[10, 0.3], [-20, 0.1], [40, 0.2], [-5, 0.25], [10, 0.15]] + [[7, 0]] * padding
     value = w(0.2) * 40**0.6 + (w(0.65) - w(0.2)) * 10**0.6
     value -= 2 * (w(0.1) * 20**0.6 + (w(0.35) - w(0.1)) * 5**0.6)
-    nothing = [[0, 1]] + [[999, 0]] * 4
+    nothing = [[0, 1]] + [[999, 0]] * (4 + padding)
     odds = iidlp.prospect_theory(PROSPECT, jnp.array([nothing, lottery])).logits
     assert odds == pytest.approx(value ** (1 / 0.6), rel=1e-4)
 
