@@ -19,13 +19,12 @@ _OFFSETS = 2**16
 def normals(key: Key, index: Array | int, count: int) -> Array:
     """Stream number `index` of `key`: `count` independent normals at a resolution of 16 bits.
 
-    Each half of a Philox word picks one of 65,536 equally likely values, which have a variance of
+    Each half of a random word picks one of 65,536 equally likely values, which have a variance of
     one and reach 4.3.
     """
-    seed = jax.random.bits(key, (2,), jnp.uint32) + jnp.array([0, 1], jnp.uint32) * jnp.uint32(
-        index
-    )
-    stream, shape = jax.random.wrap_key_data(seed, impl="philox4x32"), (-(-count // 2),)
+    seed = jax.random.bits(key, (4,), jnp.uint32) + jnp.uint32([0, 0, 0, 1]) * jnp.uint32(index)
+    # Philox is faster still, but JAX 0.10 cannot compile it for several devices.
+    stream, shape = jax.random.wrap_key_data(seed, impl="threefry4x32"), (-(-count // 2),)
     # A branch is what stops XLA from hashing again inside the look-up, one number at a time.
     words = jax.lax.cond(
         jax.lax.optimization_barrier(True),

@@ -106,3 +106,10 @@ def test_an_accelerator_s_blocks_and_batches_give_the_cpu_s_numbers(monkeypatch)
     on_cpu = jax.jit(lambda: compute())()
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     np.testing.assert_allclose(jax.jit(lambda: compute())(), on_cpu, rtol=1e-3)
+
+
+def test_methods_that_draw_weights_shard_too(tmp_path):
+    arguments = "--config.methods=ID", "--config.seeds=2", "--config.variational.max_epochs=3"
+    sharded = finish(tmp_path, start(tmp_path, *arguments, JAX_NUM_CPU_DEVICES="2"))
+    assert sharded["seed"].tolist() == [0, 0, 1, 1]
+    assert sharded["nll"].between(0, 2).all()
