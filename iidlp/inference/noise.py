@@ -20,19 +20,26 @@ def normals(key: Key, index: Array | int, count: int) -> Array:
     """Stream number `index` of `key`: `count` independent normals at a resolution of 16 bits.
 
     Each half of a random word picks one of 65,536 equally likely values, which have a variance of
-    one and reach 4.3.
+    one and reach 4.3. The words are hashed counters, under 64 bits that differ by stream.
     """
-    seed = jax.random.bits(key, (4,), jnp.uint32) + jnp.uint32([0, 0, 0, 1]) * jnp.uint32(index)
-    # Philox is faster still, but JAX 0.10 cannot compile it for several devices.
-    stream, shape = jax.random.wrap_key_data(seed, impl="threefry4x32"), (-(-count // 2),)
+    seed = _hash(jnp.uint32(index), jax.random.bits(key, (2, 2), jnp.uint32))
+    counters = jnp.arange(-(-count // 2), dtype=jnp.uint32)
     # A branch is what stops XLA from hashing again inside the look-up, one number at a time.
     words = jax.lax.cond(
-        jax.lax.optimization_barrier(True),
-        lambda: jax.random.bits(stream, shape, jnp.uint32),
-        lambda: jnp.zeros(shape, jnp.uint32),
+        jax.lax.optimization_barrier(True), lambda: _hash(counters, seed), lambda: counters
     )
     places = jax.lax.bitcast_convert_type(words, jnp.uint16).ravel()[:count]
     return jnp.asarray(_quantiles()).at[places].get(mode="promise_in_bounds")
+
+
+def _hash(words: Array, seeds: Array) -> Array:
+    """For each seed, adds it and applies MurmurHash3's finaliser."""
+    for seed in seeds:
+        words += seed
+        words = (words ^ words >> 16) * np.uint32(0x85EBCA6B)
+        words = (words ^ words >> 13) * np.uint32(0xC2B2AE35)
+        words ^= words >> 16
+    return words
 
 
 @functools.cache

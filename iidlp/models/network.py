@@ -43,7 +43,7 @@ class MLP(nn.Module):
         units = contexts.T
         for number, width in enumerate(self.widths, 1):
             kernel, bias = self._layer(f"hidden{number}", len(units), width)
-            units = _relu(_product(kernel, units) + bias[:, None])
+            units = _relu(_affine(kernel, bias, units))
         heads = {name: self._layer(name, len(units), 1) for name in self.outputs}
         return {name: kernel[0] @ units + bias[0] for name, (kernel, bias) in heads.items()}
 
@@ -65,14 +65,16 @@ _relu.defjvps(lambda change, output, _: jnp.where(output > 0, change, 0))
 
 
 @jax.custom_jvp
-def _product(kernel: Array, units: Array) -> Array:
-    """`kernel @ units`, whose gradient transposes the small kernel and not the large units."""
-    return kernel @ units
+def _affine(kernel: Array, bias: Array, units: Array) -> Array:
+    """One layer. Its gradient transposes the small kernel and not the large units."""
+    return kernel @ units + bias[:, None]
 
 
-_product.defjvps(
-    lambda change, _, kernel, units: change @ units,
-    lambda change, _, kernel, units: jnp.einsum(
+_affine.defjvps(
+    lambda change, _, kernel, bias, units: change @ units,
+    # Its transpose is a product with ones, which is faster than a sum over people.
+    lambda change, output, *_: change[:, None] @ jnp.ones_like(output[:1]),
+    lambda change, _, kernel, bias, units: jnp.einsum(
         "io,in->on", jax.lax.optimization_barrier(kernel.T), change
     ),
 )

@@ -67,3 +67,12 @@ def test_fast_normals_are_normal_and_their_streams_unrelated():
         correlations = np.corrcoef(table)[np.triu_indices(len(table), 1)] * table.shape[1] ** 0.5
         assert correlations.std() == pytest.approx(1, abs=0.02)
         assert abs(correlations).max() < 5.5
+
+
+def test_neighbouring_normals_and_streams_fill_the_plane_evenly():
+    draws = jax.vmap(lambda index: noise.normals(KEY, index, 2000))(jnp.arange(1000))
+    cells = (stats.norm.cdf(draws) * 32).astype(int)
+    neighbours = [(cells[::2], cells[1::2])]
+    neighbours += [(cells[:, ::4], cells[:, lag::4]) for lag in (1, 2, 3)]
+    for first, second in neighbours:
+        assert 0.001 < stats.chisquare(np.bincount(np.ravel(32 * first + second))).pvalue < 0.999
