@@ -14,6 +14,7 @@ import numpy as np
 
 _BUDGET = 1.5  # seconds of calls
 _MOST_CALLS = 200
+_PROCESSES = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Measured:
 
     compile: float  # seconds
     steady: float  # the median seconds of a call
-    peak: float  # GB of the whole process, its libraries included
+    peak: float  # GB of the largest process, its libraries included
     values: np.ndarray  # [calls, estimates]
     errors: np.ndarray  # [estimates], as the side reports them for one call, or NaN
 
@@ -54,9 +55,11 @@ def _here(
         seconds.append(time.perf_counter() - began)
         results.append(result if isinstance(result, tuple) else (result, np.nan * result))
     values, errors = np.array(results, float).reshape(len(results), 2, -1).swapaxes(0, 1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e9 if sys.platform == "darwin" else 1e6
-    )
+    for worker in multiprocessing.active_children():
+        worker.kill()
+        worker.join()
+    largest = max(resource.getrusage(who).ru_maxrss for who in _PROCESSES)
+    peak = largest / (1e9 if sys.platform == "darwin" else 1e6)
     return Measured(compile_seconds, float(np.median(seconds)), peak, values, errors.mean(0))
 
 

@@ -7,13 +7,13 @@ import concurrent.futures
 import itertools
 from pathlib import Path
 
+import joblib
 import pandas as pd
 from absl import app, flags
 
 from experiments import launch, simulated
 from iidlp import study
 from iidlp.cli import runtime
-from iidlp.host import machine
 from iidlp.study import tables
 
 _PEOPLE = flags.DEFINE_integer("people", 150, "In each table.", lower_bound=2)
@@ -38,7 +38,7 @@ def main(argv: list[str]) -> None:
     runtime.configure()
     folder = launch.workdir("recovery")
     jobs = itertools.product(_BEHAVIOURS.value, range(launch.SEEDS.value))
-    with concurrent.futures.ThreadPoolExecutor(machine.cores()) as pool:
+    with concurrent.futures.ThreadPoolExecutor(joblib.cpu_count()) as pool:
         rows = pd.concat(pool.map(lambda job: _one_fit(folder, *job), jobs), ignore_index=True)
     rows["covered"] = rows["truth"].between(rows["lower"], rows["upper"])
     typical = (rows["quantity"] == "typical") & (rows["parameter"] != "lapse")

@@ -7,31 +7,34 @@ from pathlib import Path
 
 from benchmarks.problem import Call
 from iidlp.cli import configuration, runtime
-from iidlp.sweep import plan, runner, store
-from iidlp.sweep.devices import Placement, Programs
+from iidlp.sweep import runner, store, workers
+from iidlp.sweep.devices import Placement
+from iidlp.sweep.plan import Plan
 
 
 def sweep(config: str, seeds: int, keep: str = "", batch: int = 0, **fields: object) -> Call:
     """Every run is evaluated after each period and saved. It gives the mean final NLL.
 
-    One batch of other seeds is run first, to compile. `keep` names a new folder for the runs.
+    Each worker first runs a batch of other seeds, to compile. `keep` names a new folder for runs.
     """
     runtime.configure()
-    placement, programs = Placement(batch=batch), Programs()
+    placement = Placement(batch=batch)
+    size = placement.batch_size(seeds)
+    pool = workers.start(placement.workers, -(-seeds // size))
     overrides = {name: str(value) for name, value in fields.items()}
 
     def run(folder: Path, **more: int) -> object:
-        runs = plan.plan(configuration.resolve(config, overrides, [])[0] | more, {})
+        plan = Plan(configuration.resolve(config, overrides, [])[0] | more, {})
         if store.load_all(folder):
             raise ValueError(f"{folder} has runs already, which would not be timed")
         with contextlib.redirect_stderr(io.StringIO()):
-            if failures := runner.run_all(runs, folder, placement, programs):
+            if failures := runner.run_all(plan, runner.cut(plan, placement), folder, pool):
                 raise RuntimeError(failures[0])
         final = store.results(store.load_all(folder), []).groupby("seed")["nll"].last()
         return final.mean(), final.sem()
 
     with tempfile.TemporaryDirectory() as folder:
-        run(Path(folder), seeds=placement.batch_size(seeds), first_seed=10**6)
+        run(Path(folder), seeds=size * placement.workers, first_seed=10**6)
 
     def call(_: int) -> object:
         with tempfile.TemporaryDirectory() as folder:

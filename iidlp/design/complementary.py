@@ -44,13 +44,12 @@ class Complementary(struct.PyTreeNode):
         """Picks [N, Q]."""
         draw_key, answer_key = jax.random.split(key)
         people, pending = len(period.contexts), period.pending
+        scores = jnp.broadcast_to(scores.reshape(len(scores), -1), (len(scores), people))
+        if people == period.questions == 1 and not pending:  # There is nothing to complement.
+            return best_per_person(key, period, scores)
         belief = period.draw.joined_by(pending.context, pending.person) if pending else period.draw
         draws = belief(draw_key, self.draws)
         count = trees.length(draws, "draws")
-        scores = jnp.broadcast_to(scores.reshape(len(scores), -1), (len(scores), people))
-
-        if people == period.questions == 1 and not pending:  # There is nothing to complement.
-            return best_per_person(key, period, scores)
 
         def tables_of(person: Array, designs: Design) -> Array:  # [D, K, S]
             own = trees.take(draws, (slice(None), person))

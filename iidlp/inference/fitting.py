@@ -59,8 +59,9 @@ class SamplingWarning(RuntimeWarning):
 
 def warn_for_sampling(info: FitInfo | None) -> None:
     """Warns if the fit's chains are unreliable. In compiled code, read `info.sampling` instead."""
-    sampling = info and info.sampling
-    if sampling and not isinstance(sampling.reliable, jax.core.Tracer) and not sampling.reliable:
+    if info is None or not trees.is_known(info):
+        return
+    if (sampling := info.sampling) and not sampling.reliable:
         warnings.warn(
             f"the chains have not mixed (R-hat {sampling.r_hat:.2f}, acceptance "
             f"{sampling.acceptance:.2f}, divergent share {sampling.divergence:.2f}): "
@@ -68,8 +69,7 @@ def warn_for_sampling(info: FitInfo | None) -> None:
             SamplingWarning,
             stacklevel=3,
         )
-    converged = info and info.converged
-    if converged is not None and not isinstance(converged, jax.core.Tracer) and not converged:
+    if info.converged is not None and not info.converged:
         message = "the search has not reached the mode: raise Newton.max_steps, or a spec's effort"
         warnings.warn(message, SamplingWarning, stacklevel=3)
 

@@ -64,7 +64,7 @@ def run_experiment(
     """
     experiment = _run_experiment(key, model, method, world, trees.as_pytree(evaluator), questions)
     raise_for_status(experiment.status)
-    if not isinstance(experiment.status, jax.core.Tracer):
+    if trees.is_known(experiment.status):
         periods = jnp.flatnonzero(unmixed(experiment.diagnostics, experiment.metrics)) + 1
         if len(periods):
             message = f"a Markov chain failed its diagnostics in periods {periods.tolist()}"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import joblib
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -15,7 +16,6 @@ from tqdm import tqdm
 
 from iidlp.base.status import raise_for_status
 from iidlp.design.method import Method
-from iidlp.host import machine
 from iidlp.inference.posteriors import Posterior
 from iidlp.models.model import Model
 from iidlp.simulation.replay import replay_person
@@ -147,7 +147,7 @@ def replay(
         one_rule = functools.partial(_replay_split, form, *known, data, split, most)
         return pd.concat(one_rule(method).assign(rule=name) for name, method in methods.items())
 
-    with concurrent.futures.ThreadPoolExecutor(machine.cores()) as pool:
+    with concurrent.futures.ThreadPoolExecutor(joblib.cpu_count()) as pool:
         parts = pool.map(run, range(seed, seed + splits))
         frame = pd.concat(tqdm(parts, total=splits, unit="split", disable=None), ignore_index=True)
     names = np.asarray(rows.table[form.spec.person].identifiers()[data.firsts()])

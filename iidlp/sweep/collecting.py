@@ -21,7 +21,7 @@ from iidlp.sweep.plan import Run
 
 
 def run_batch(
-    groups: Sequence[Sequence[Run]], size: int, workdir: Path, programs: devices.Programs
+    groups: Sequence[Sequence[Run]], size: int, workdir: Path
 ) -> list[tuple[Run, Exception]]:
     """Saves the runs that the folder lacks, and returns those that failed.
 
@@ -32,13 +32,13 @@ def run_batch(
     worlds = [group[0].world(pair[0]) for group, pair in zip(groups, keys, strict=True)]
     members = [(k[1], g[0].method, w) for k, g, w in zip(keys, groups, worlds, strict=True)]
     key, method, world = devices.stack(members, size)
-    state, steps, seconds = _collect(key, groups[0][0], method, world, programs)
+    state, steps, seconds = _collect(key, groups[0][0], method, world)
     histories, statuses = jax.device_get((state.history, state.status))
     for runs in zip(*groups, strict=True):
         metrics = None
         if not statuses.all():
             scored = key, devices.stack([run.evaluator for run in runs], size), state.history, world
-            curve = programs.get(experiment.learning_curve, *scored, first=runs[0].first_scored)
+            curve = devices.compiled(experiment.learning_curve, *scored, first=runs[0].first_scored)
             metrics = jax.device_get(curve(*scored))
         for lane, run in enumerate(runs):
             if store.path_of(workdir, run.label).exists():
@@ -65,16 +65,14 @@ def run_batch(
     return failures
 
 
-def _collect(
-    key: Key, run: Run, method: Tree, world: World, programs: devices.Programs
-) -> tuple[State, Tree, Any]:
+def _collect(key: Key, run: Run, method: Tree, world: World) -> tuple[State, Tree, Any]:
     """The last state, each period's picks and diagnostics, and the seconds spent by its end."""
     arguments, static = (key, run.model, method, world), {"questions": run.questions}
-    state = programs.get(experiment.start, *arguments, **static)(*arguments)
+    state = devices.compiled(experiment.start, *arguments, **static)(*arguments)
     seconds, steps = [], []
     for number in range(world.periods):
         period = devices.stack([np.int32(number)], len(key))
-        advance = programs.get(experiment.advance, key, state, world, period, **static)
+        advance = devices.compiled(experiment.advance, key, state, world, period, **static)
         began = time.perf_counter()
         state, step = jax.block_until_ready(advance(key, state, world, period))
         seconds.append(time.perf_counter() - began)

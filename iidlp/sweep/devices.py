@@ -8,15 +8,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import joblib
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from iidlp.base import trees
 from iidlp.base.types import Tree
-from iidlp.host import machine
 
 _AXIS = "runs"
 _BYTES_PER_RUN = 2**29
 _MOST_PER_DEVICE = 256
+
+_LOCKS: dict[Any, threading.Lock] = {}
+_PROGRAMS: dict[Any, Any] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Placement:
     in every loop. An accelerator needs a batch to be busy.
 
     Attributes:
-        jobs: Threads that take batches from the queue. 0 is one per core of a lone CPU device.
+        jobs: Workers that take batches from the queue. 0 is one per core of a lone CPU device.
         batch: The most runs on each device at once. 0 is one on a CPU, and what fits elsewhere.
         host, hosts: This host makes every `hosts`-th run, from number `host`.
     """
@@ -43,10 +46,10 @@ class Placement:
                 raise ValueError(f"--{name} must not be negative, but is {getattr(self, name)}")
 
     @property
-    def threads(self) -> int:
+    def workers(self) -> int:
         """How many batches to work on at once."""
         lone_cpu = jax.default_backend() == "cpu" and jax.local_device_count() == 1
-        return self.jobs or (machine.cores() if lone_cpu else 1)
+        return self.jobs or (joblib.cpu_count() if lone_cpu else 1)
 
     def batch_size(self, alike: int) -> int:
         """The runs in each batch, when `alike` runs can share a program."""
@@ -65,27 +68,23 @@ def stack(members: Sequence[Tree], size: int) -> Tree:
     return jax.device_put(jax.tree.map(lambda *leaves: jnp.stack(leaves), *padded), _sharding())
 
 
-class Programs:
-    """Compiles each function once per signature, so that timings can leave compilation out."""
+def compiled(function: Callable[..., Tree], *batches: Tree, **static: Any) -> Any:
+    """`function`, compiled to map over the leading axis of arguments like these.
 
-    def __init__(self) -> None:
-        self._locks: dict[Any, threading.Lock] = {}
-        self._compiled: dict[Any, Any] = {}
-
-    def get(self, function: Callable[..., Tree], *batches: Tree, **static: Any) -> Any:
-        """`function`, compiled to map over the leading axis of arguments like these."""
-        leaves, structure = jax.tree.flatten(batches)
-        signature = function, structure, tuple(map(jax.typeof, leaves)), tuple(static.items())
-        with self._locks.setdefault(signature, threading.Lock()):
-            if signature not in self._compiled:
-                mapped = functools.partial(_on_one_device, functools.partial(function, **static))
-                if jax.local_device_count() > 1:
-                    mesh, spec = _sharding().mesh, _sharding().spec
-                    mapped = jax.shard_map(
-                        mapped, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
-                    )
-                self._compiled[signature] = jax.jit(mapped).lower(*batches).compile()
-            return self._compiled[signature]
+    Compiling ahead, and once for all threads, lets timings leave it out.
+    """
+    leaves, structure = jax.tree.flatten(batches)
+    signature = function, structure, tuple(map(jax.typeof, leaves)), tuple(static.items())
+    with _LOCKS.setdefault(signature, threading.Lock()):
+        if signature not in _PROGRAMS:
+            mapped = functools.partial(_on_one_device, functools.partial(function, **static))
+            if jax.local_device_count() > 1:
+                mesh, spec = _sharding().mesh, _sharding().spec
+                mapped = jax.shard_map(
+                    mapped, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
+                )
+            _PROGRAMS[signature] = jax.jit(mapped).lower(*batches).compile()
+        return _PROGRAMS[signature]
 
 
 def _on_one_device(function: Callable[..., Tree], *batches: Tree) -> Tree:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -72,23 +73,37 @@ class Run:
         return self.label.setting, self.label.method, self.label.seed, *point
 
 
-def plan(fields: Fields, sweeps: Mapping[str, Sequence[Any]]) -> list[Run]:
+class Plan:
     """The runs of settings, methods, seeds and every combination of the swept values."""
-    for name in sweeps:
-        if name in GRID:
-            raise ValueError(f"{name} cannot be swept: set it with --config.{name}")
-    for name in ("methods", "settings"):
-        if not fields[name]:
-            raise ValueError(f"{name} is empty")
-    fixed = {k: v for k, v in fields.items() if k not in (*GRID, "data", *sweeps)}
-    runs: list[Run] = []
-    for values in itertools.product(*(dict.fromkeys(values) for values in sweeps.values())):
-        point = dict(zip(sweeps, values, strict=True))
-        runs += _runs(fields | point, Label("", "", 0, point, fixed, {}))
-    return sorted(runs, key=lambda run: run.label.seed)
+
+    def __init__(self, fields: Fields, sweeps: Mapping[str, Sequence[Any]]) -> None:
+        for name in sweeps:
+            if name in GRID:
+                raise ValueError(f"{name} cannot be swept: set it with --config.{name}")
+        for name in ("methods", "settings"):
+            if not fields[name]:
+                raise ValueError(f"{name} is empty")
+        fixed = {k: v for k, v in fields.items() if k not in (*GRID, "data", *sweeps)}
+        runs: list[Run] = []
+        for values in itertools.product(*(dict.fromkeys(values) for values in sweeps.values())):
+            point = dict(zip(sweeps, values, strict=True))
+            runs += _runs(fields | point, Label("", "", 0, point, fixed, {}))
+        self.runs = sorted(runs, key=lambda run: run.label.seed)
+        self.labels = [run.label for run in self.runs]
+        self.methods = _method_names(fields["methods"])
+        self._configuration = json.dumps([fields, sweeps])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process plans again, since a user's functions may not pickle."""
+        return _planned, (self._configuration,)
 
 
-def method_names(names: Sequence[str]) -> list[str]:
+@functools.lru_cache(1)
+def _planned(configuration: str) -> Plan:
+    return Plan(*json.loads(configuration))
+
+
+def _method_names(names: Sequence[str]) -> list[str]:
     """The names as results spell them, without repeats."""
     return list(dict.fromkeys(n if plugins.is_plugin(n) else recipes.method_name(n) for n in names))
 
@@ -131,7 +146,7 @@ def _runs(fields: Fields, label: Label) -> Iterator[Run]:
             start,
             recipe,
         )
-        for name in method_names(fields["methods"]):
+        for name in _method_names(fields["methods"]):
             method = _with_options(_method(name, recipe), fields, example)
             own = bayesian if isinstance(method.inference, Bayes) else fitted
             used = (name, setting, fields["behaviour"], fields["network"], fields["evaluator"])

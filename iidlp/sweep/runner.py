@@ -1,87 +1,109 @@
-"""Runs a plan in batches on several threads, so that one failure loses no other run."""
+"""Runs a plan in batches, so that one failure loses no other run."""
 
 import collections
 import concurrent.futures
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from tqdm import tqdm
 
 from iidlp.sweep import collecting, store
-from iidlp.sweep.devices import Placement, Programs
-from iidlp.sweep.plan import Run
-
-_Batch = tuple[list[list[Run]], int]
+from iidlp.sweep.devices import Placement
+from iidlp.sweep.plan import Plan, Run
 
 
-def run_all(
-    runs: Sequence[Run], workdir: Path, placement: Placement, programs: Programs
-) -> list[str]:
-    """Makes this host's runs that `workdir` lacks, and returns a line for each kind of failure.
+class Batch(NamedTuple):
+    """Runs to make side by side, by their places in the plan. Those of a group share a history."""
 
-    Their tracebacks go to `errors.log`.
-    """
-    failures: dict[str, list[str]] = collections.defaultdict(list)
-    batches = list(_pending(runs, workdir, placement))
-
-    def attempt(groups: list[list[Run]], size: int) -> list[tuple[Run, Exception]]:
-        try:
-            return collecting.run_batch(groups, size, workdir, programs)
-        except Exception as error:
-            if len(groups) > 1:  # Find out whose fault it was.
-                return [failure for group in groups for failure in attempt([group], size)]
-            return [(run, error) for run in groups[0] if not _is_saved(run, workdir)]
-
-    total = sum(len(group) for groups, _ in batches for group in groups)
-    progress = tqdm(total=total, unit="run", smoothing=0, disable=not total)
-    with progress, concurrent.futures.ThreadPoolExecutor(placement.threads) as pool:
-        futures = {pool.submit(attempt, *batch): batch[0] for batch in batches}
-        try:
-            for future in concurrent.futures.as_completed(futures):
-                for run, error in future.result():
-                    kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
-                    failures[kind + str(error).partition("\n")[0]].append(str(run.label))
-                    with (workdir / "errors.log").open("a", encoding="utf-8") as log:
-                        print(run.label, *traceback.format_exception(error), sep="\n", file=log)
-                progress.set_postfix_str(str(futures[future][0][0].label), refresh=False)
-                progress.update(sum(map(len, futures[future])))
-        finally:
-            pool.shutdown(cancel_futures=True)
-    return [
-        f"{len(names)} of {len(runs)} runs failed, such as {names[0]}: {reason}"
-        for reason, names in failures.items()
-    ]
+    groups: list[list[int]]
+    size: int  # with padding
 
 
-def _pending(runs: Sequence[Run], workdir: Path, placement: Placement) -> Iterator[_Batch]:
-    """This host's unfinished batches, with their sizes.
+class _Failure(NamedTuple):
+    run: str
+    reason: str
+    traceback: str
+
+
+def cut(plan: Plan, placement: Placement) -> list[Batch]:
+    """This host's batches.
 
     They are cut from the whole plan, so that all hosts agree and a resumed sweep has the same
     shapes, and so the same rounding.
     """
     groups, families = collections.defaultdict(list), collections.defaultdict(list)
-    for run in runs:
-        groups[run.collection].append(run)
+    for place, run in enumerate(plan.runs):
+        groups[run.collection].append(place)
     for group in groups.values():
-        families[_family(group)].append(group)
+        families[_family(plan.runs[group[0]])].append(group)
     batches = []
     for number, family in enumerate(families.values()):
         own = family[(placement.host - number) % placement.hosts :: placement.hosts]
         size = placement.batch_size(max(len(own), 1))
-        batches += [(at // size, own[at : at + size], size) for at in range(0, len(own), size)]
-    for _, members, size in sorted(batches, key=lambda batch: batch[0]):
-        if left := [g for g in members if not all(_is_saved(run, workdir) for run in g)]:
-            yield left, size
+        for turn, first in enumerate(range(0, len(own), size)):
+            batches.append((turn, Batch(own[first : first + size], size)))
+    return [batch for _, batch in sorted(batches)]
 
 
-def _family(group: Sequence[Run]) -> Any:
+def run_all(
+    plan: Plan, batches: Sequence[Batch], workdir: Path, pool: concurrent.futures.Executor
+) -> list[str]:
+    """Makes the runs that `workdir` lacks, and returns a line for each kind of failure.
+
+    Their tracebacks go to `errors.log`.
+    """
+    failed: dict[str, list[str]] = collections.defaultdict(list)
+    pending: dict[concurrent.futures.Future[list[_Failure]], int] = {}
+    try:
+        for groups, size in batches:
+            if left := [g for g in groups if not all(_is_saved(plan.runs[n], workdir) for n in g)]:
+                future = pool.submit(_attempt, plan, Batch(left, size), workdir)
+                pending[future] = sum(map(len, left))
+        total = sum(pending.values())
+        with tqdm(total=total, unit="run", smoothing=0, disable=not total) as progress:
+            for future in concurrent.futures.as_completed(pending):
+                for failure in future.result():
+                    failed[failure.reason].append(failure.run)
+                    with (workdir / "errors.log").open("a", encoding="utf-8") as log:
+                        print(failure.run, failure.traceback, sep="\n", file=log)
+                progress.update(pending[future])
+    except concurrent.futures.BrokenExecutor:
+        return ["a worker died, perhaps for want of memory: resume with fewer --jobs"]
+    finally:
+        for future in pending:
+            future.cancel()
+    return [
+        f"{len(names)} of {len(plan.runs)} runs failed, such as {names[0]}: {reason}"
+        for reason, names in failed.items()
+    ]
+
+
+def _attempt(plan: Plan, batch: Batch, workdir: Path) -> list[_Failure]:
+    groups = [[plan.runs[place] for place in group] for group in batch.groups]
+    try:
+        errors = collecting.run_batch(groups, batch.size, workdir)
+    except Exception as error:
+        if len(groups) > 1:  # Find out whose fault it was.
+            alone = (Batch([group], batch.size) for group in batch.groups)
+            return [failure for one in alone for failure in _attempt(plan, one, workdir)]
+        errors = [(run, error) for run in groups[0] if not _is_saved(run, workdir)]
+    return [_describe(run, error) for run, error in errors]
+
+
+def _describe(run: Run, error: Exception) -> _Failure:
+    kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+    reason = kind + str(error).partition("\n")[0]
+    return _Failure(str(run.label), reason, "".join(traceback.format_exception(error)))
+
+
+def _family(run: Run) -> Any:
     """What groups must share to be stacked. Swept floats are traced, and may differ."""
-    label = group[0].label
+    label = run.label
     fixed = tuple((name, v) for name, v in label.point.items() if not isinstance(v, float))
-    return label.setting, label.method, fixed, jax.tree.structure(group[0].method)
+    return label.setting, label.method, fixed, jax.tree.structure(run.method)
 
 
 def _is_saved(run: Run, workdir: Path) -> bool:

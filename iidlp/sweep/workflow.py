@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from iidlp.host import files
-from iidlp.sweep import figures, plan, results, runner, store, tables
-from iidlp.sweep.devices import Placement, Programs
+from iidlp.sweep import figures, results, runner, store, tables, workers
+from iidlp.sweep.devices import Placement
 from iidlp.sweep.fields import Fields
+from iidlp.sweep.plan import Plan
 
 CONFIG_FILE = "config.json"
 _DEFAULT_BASELINE = "Random"
@@ -25,31 +26,32 @@ def run_sweep(
 
     A lone host also rewrites the results. Among several, one calls `gather` when all are done.
     """
-    runs, stored = plan.plan(fields, sweeps), store.load_all(workdir)
-    store.refuse_mixing(workdir, stored, [run.label for run in runs])
+    plan, stored = Plan(fields, sweeps), store.load_all(workdir)
+    store.refuse_mixing(workdir, stored, plan.labels)
     if not stored:
         _refuse_foreign(workdir)
-    methods = plan.method_names(fields["methods"])
     if fields["baseline"]:
-        _match(fields["baseline"], methods + [label.method for label, _ in stored])
+        _match(fields["baseline"], plan.methods + [label.method for label, _ in stored])
     with files.replacing(workdir / CONFIG_FILE) as draft:
-        resolved = fields | {"methods": methods, "sweep": sweeps}
+        resolved = fields | {"methods": plan.methods, "sweep": sweeps}
         draft.write_text(json.dumps(resolved, indent=2) + "\n", encoding="utf-8")
+    batches = runner.cut(plan, placement)
     try:
-        return runner.run_all(runs, workdir, placement, Programs())
+        with workers.start(placement.workers, len(batches)) as pool:
+            return runner.run_all(plan, batches, workdir, pool)
     finally:
         if placement.hosts == 1:
-            _write_results(workdir, runs, methods)
+            _write_results(workdir, plan)
 
 
 def gather(fields: Fields, sweeps: Mapping[str, Sequence[Any]], workdir: Path) -> list[str]:
     """Rewrites the results from every host's runs, and says if any are missing."""
-    runs = plan.plan(fields, sweeps)
-    _write_results(workdir, runs, plan.method_names(fields["methods"]))
-    missing = [run.label for run in runs if not store.path_of(workdir, run.label).exists()]
+    plan = Plan(fields, sweeps)
+    _write_results(workdir, plan)
+    missing = [label for label in plan.labels if not store.path_of(workdir, label).exists()]
     return [
-        f"{len(missing)} of {len(runs)} runs are missing, such as {label}: they failed, or their "
-        "host has another work folder"
+        f"{len(missing)} of {len(plan.runs)} runs are missing, such as {label}: they failed, or "
+        "their host has another work folder"
         for label in missing[:1]
     ]
 
@@ -65,11 +67,11 @@ def _refuse_foreign(workdir: Path) -> None:
             )
 
 
-def _write_results(workdir: Path, runs: Sequence[plan.Run], methods: Sequence[str]) -> None:
+def _write_results(workdir: Path, plan: Plan) -> None:
     if stored := store.load_all(workdir):
         # Another command may have written to the folder since this one checked it.
-        store.refuse_mixing(workdir, stored, [run.label for run in runs])
-        results.write_results(store.results(stored, methods), workdir)
+        store.refuse_mixing(workdir, stored, plan.labels)
+        results.write_results(store.results(stored, plan.methods), workdir)
 
 
 def report(workdir: Path, baseline: str = "") -> str:

@@ -20,6 +20,7 @@ PLUGIN = """
 import os, time, jax, jax.numpy as jnp, iidlp
 
 def mean(key, history, test):
+    os.makedirs(f"pids/{os.getpid()}", exist_ok=True)
     jax.debug.callback(lambda: time.sleep(float(os.environ.get("DELAY", 0))))
     value = history.answer.mean(where=history.mask) + jax.random.uniform(key)
     return iidlp.Metrics.of(value, {}, test, jnp.int32(0))
@@ -74,6 +75,21 @@ def test_a_killed_sweep_resumes(plain, tmp_path):
     written = saved[0].stat().st_mtime_ns
     pd.testing.assert_frame_equal(finish(tmp_path, start(tmp_path)), plain)
     assert saved[0].stat().st_mtime_ns == written
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the workers are threads")
+def test_processes_end_with_the_launcher_and_give_the_threads_results(plain, tmp_path):
+    arguments = "--jobs=2", "--config.seeds=16"
+    with start(tmp_path, *arguments, DELAY="0.5") as process:
+        while not list(tmp_path.glob("out/histories/A.*")) and process.poll() is None:
+            time.sleep(0.05)
+        assert str(process.pid) not in {path.name for path in tmp_path.glob("pids/*")}
+        process.kill()
+        process.communicate(timeout=30)  # The workers hold its standard error until they end.
+    assert len(list(tmp_path.glob("out/histories/A.*"))) < 16
+    results = finish(tmp_path, start(tmp_path, *arguments))
+    assert results["seed"].nunique() == 16
+    pd.testing.assert_frame_equal(results[: len(plain)], plain, atol=1e-6)
 
 
 def test_a_failed_run_spares_the_rest_of_its_batch(tmp_path):

@@ -1,8 +1,0 @@
-"""What this process may use of the machine."""
-
-import os
-
-
-def cores() -> int:
-    """How many CPU cores it may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,55 @@
+"""The threads or processes that take a sweep's batches from one queue.
+
+Threads share compiled programs, so they start sooner. But they also share the interpreter, and XLA
+splits each one's operations over every core. A long sweep is faster with a process for each core.
+"""
+
+import concurrent.futures
+import multiprocessing
+import multiprocessing.process
+import os
+import signal
+import sys
+import threading
+from typing import Any, cast
+
+import jax
+
+_LONG = 8  # batches for each worker
+_BYTES_PER_PROCESS = 2 * 2**30
+
+
+def start(count: int, batches: int) -> concurrent.futures.Executor:
+    """`count` workers for a sweep that has `batches` in all."""
+    if not (1 < count <= batches / _LONG and count <= _room()):
+        return concurrent.futures.ThreadPoolExecutor(count)
+    context, cores = multiprocessing.get_context("spawn"), sorted(os.sched_getaffinity(0))
+    shares = context.SimpleQueue()
+    for number in range(count):
+        shares.put(cores[number::count] or cores)
+    return concurrent.futures.ProcessPoolExecutor(
+        count, context, _settle, (shares, jax.config.values)
+    )
+
+
+def _room() -> int:
+    """How many processes this machine has room for. They could not share an accelerator."""
+    if sys.platform != "linux" or jax.default_backend() != "cpu":
+        return 0
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_PER_PROCESS
+
+
+def _settle(shares: Any, options: dict[str, Any]) -> None:
+    """Gives a new process its share of the cores and its parent's options, and ties their lives."""
+    os.sched_setaffinity(0, shares.get())
+    os.environ["PJRT_NPROC"] = "1"  # the size of XLA's thread pool
+    for name, own in jax.config.values.items():
+        if options.get(name, own) != own:
+            jax.config.update(name, options[name])
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    cast(multiprocessing.process.BaseProcess, multiprocessing.parent_process()).join()
+    os._exit(1)
