@@ -19,8 +19,6 @@ from iidlp.models.history import History
 from iidlp.models.likelihood import log_likelihood
 from iidlp.models.model import Model
 
-_TILT_MEMORY = 2**26  # Blocks small enough for the cache would run the network twice in a step.
-
 
 class Tilt(NamedTuple):
     """A term to maximise along with the evidence bound, estimated from its own draws."""
@@ -102,7 +100,7 @@ class Variational(Training):
                     lambda noise: model.hidden(q.shift(noise), tilt.contexts),
                     for_tilt,
                     predictive.network_bytes(like, len(tilt.contexts)),
-                    _TILT_MEMORY,
+                    None,
                 )
                 penalty -= tilt.reward(jax.random.fold_in(key, 1), hidden)
             return penalty / count - jnp.mean(values.mean(0), where=batch.live)
@@ -137,6 +135,9 @@ def evidence_bound(
     The KL is exact between two `MeanField`s, where `kl_emphasis` may differ by weight, and is
     estimated from the draws otherwise.
     """
+    for one in (q, prior):
+        if not hasattr(one, "log_prob"):
+            raise ValueError(f"the bound needs a density, and {type(one).__name__} has none")
     exact = isinstance(q, MeanField) and isinstance(prior, MeanField)
 
     def term(weights: Weights) -> Array:

@@ -54,8 +54,6 @@ def lower_bound(
             q's own draws do.
         memory: Bytes per block. The default follows the device.
     """
-    if not hasattr(q, "log_prob"):
-        raise ValueError(f"Eq. (10) needs q's density, and {type(q).__name__} has none")
     draw_key, answer_key = jax.random.split(key)
     hidden = draw_hidden(draw_key, model, q, contexts, draws, memory=memory)
     gain = mean_log_gain(

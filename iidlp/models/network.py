@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from iidlp.base.types import Array, Hidden, Key, Weights
 
@@ -38,21 +39,32 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, contexts: Array) -> Hidden:
         """Maps contexts [N, F] to one output [N] per head."""
+        sizes = contexts.shape[1], *self.widths
+        shapes = {f"hidden{n}": (sizes[n], sizes[n - 1]) for n in range(1, len(sizes))}
+        layers = self._layers(shapes | dict.fromkeys(self.outputs, (1, sizes[-1])))
         # With people on the last axis, the first layer is one matrix product for all weight draws
         # and no later layer needs a transpose.
         units = contexts.T
-        for number, width in enumerate(self.widths, 1):
-            kernel, bias = self._layer(f"hidden{number}", len(units), width)
+        for kernel, bias in layers[: len(self.widths)]:
             units = _relu(_affine(kernel, bias, units))
-        heads = {name: self._layer(name, len(units), 1) for name in self.outputs}
-        return {name: kernel[0] @ units + bias[0] for name, (kernel, bias) in heads.items()}
+        heads = zip(self.outputs, layers[len(self.widths) :], strict=True)
+        return {name: kernel[0] @ units + bias[0] for name, (kernel, bias) in heads}
 
-    def _layer(self, name: str, inputs: int, outputs: int) -> tuple[Array, Array]:
-        def uniform(key: Key, shape: tuple[int, ...]) -> Array:
-            return jax.random.uniform(key, shape, minval=-1.0) / max(inputs, 1) ** 0.5
+    def _layers(self, shapes: dict[str, tuple[int, int]]) -> list[tuple[Array, Array]]:
+        """Each kernel and bias. One draw starts them all, since a draw is slow to compile."""
+        ends = np.cumsum([outputs * (inputs + 1) for outputs, inputs in shapes.values()])
+        drawn: Any = np.zeros(ends[-1], np.float32)
+        if self.is_initializing():
+            drawn = jax.random.uniform(self.make_rng("params"), drawn.shape, minval=-1.0)
 
-        kernel = self.param(f"{name}_kernel", uniform, (outputs, inputs))
-        return kernel, self.param(f"{name}_bias", uniform, (outputs,))
+        def layer(name: str, end: int) -> tuple[Array, Array]:
+            outputs, inputs = shapes[name]
+            own = drawn[end - outputs * (inputs + 1) : end].reshape(outputs, inputs + 1)
+            own = own / max(inputs, 1) ** 0.5
+            kernel = self.param(f"{name}_kernel", lambda _: own[:, 1:])
+            return kernel, self.param(f"{name}_bias", lambda _: own[:, 0])
+
+        return list(map(layer, shapes, ends))
 
 
 @jax.custom_jvp
