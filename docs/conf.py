@@ -11,6 +11,7 @@ html_theme = "furo"
 html_show_copyright = False
 default_role = "code"
 myst_heading_anchors = 3
+autodoc_default_options = {"members": True, "exclude-members": "replace"}
 autodoc_typehints = "none"
 autodoc_preserve_defaults = True
 autodoc_inherit_docstrings = False

@@ -44,10 +44,9 @@ def publish(folder: Path, name: str, text: str) -> None:
 def mean_and_error(values: pd.DataFrame) -> pd.DataFrame:
     """Cells `mean ± standard error` over seeds, by setting and pooled.
 
-    `values` is indexed by setting and seed, and each of its columns becomes a row. Pooling first
-    averages each seed over the settings, which are not independent.
+    `values` is indexed by setting and seed, and each of its columns becomes a row.
     """
-    pooled = pd.concat({"pooled": values.groupby("seed").mean()}, names=["setting"])
+    pooled = pd.concat({"pooled": values.apply(results.pool_settings)}, names=["setting"])
     grouped = pd.concat([values, pooled]).groupby("setting", sort=False)
     return (
         grouped.mean().map("{:.4f}".format) + " ± " + grouped.sem().map("{:.4f}".format)

@@ -15,7 +15,10 @@ def main(argv: list[str]) -> None:
     folder = launch.workdir("other_worlds")
     names = {f"experiments.worlds:{name}": name for name in worlds.WORLDS}
     fields = {"methods": "auto,Random", "settings": ",".join(names), "first_scored": 15}
-    table = launch.sweep(folder, "--sweep=evaluator=bayes,mle", **fields)
+    launch.sweep(folder, "--sweep=evaluator=bayes", **fields)
+    scaled = [name for name in names if names[name] != "raw_units"]  # `mle` refuses the other.
+    fields |= {"methods": "Random", "settings": ",".join(scaled)}
+    table = launch.sweep(folder, "--sweep=evaluator=mle", **fields)
     table = table.assign(setting=table["setting"].map(names))
     excess = launch.final(table, "excess_nll", "evaluator", "method")
     coverage = launch.final(table, "coverage_risk_aversion", "evaluator", "method")
@@ -26,7 +29,7 @@ def main(argv: list[str]) -> None:
         "Coverage of r": coverage["bayes", "auto"],
     }
     summary = launch.mean_and_error(pd.DataFrame(columns)).drop(columns="pooled").T
-    launch.publish(folder, "worlds.md", tables.markdown(summary))
+    launch.publish(folder, "worlds.md", tables.markdown(summary.replace("nan ± nan", "Refused")))
 
 
 if __name__ == "__main__":

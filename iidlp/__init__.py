@@ -2,17 +2,10 @@
 
 from iidlp.base.status import Status, StatusError, raise_for_status
 from iidlp.base.version import VERSION
-from iidlp.design.alternation import Alternation, Rounds
+from iidlp.design.alternation import Alternation
 from iidlp.design.choosing import Diagnostics
 from iidlp.design.complementary import Complementary
-from iidlp.design.criteria import (
-    AttributeSum,
-    InformationGain,
-    LeastConfidence,
-    PredictiveEntropy,
-    PredictiveGain,
-    random_scores,
-)
+from iidlp.design.criteria import InformationGain, PredictiveGain
 from iidlp.design.loop import State, init, observe, propose, refit
 from iidlp.design.method import Method
 from iidlp.design.optimisation import Space, optimise_design, portfolio_space
@@ -69,7 +62,6 @@ __version__ = VERSION
 __all__ = [
     "MLP",
     "Alternation",
-    "AttributeSum",
     "Bayes",
     "BayesEvaluator",
     "Behaviour",
@@ -89,7 +81,6 @@ __all__ = [
     "InformationGain",
     "Laplace",
     "LearntPrior",
-    "LeastConfidence",
     "LikelihoodEvaluator",
     "MaximumLikelihood",
     "MeanField",
@@ -102,13 +93,11 @@ __all__ = [
     "Period",
     "Pilot",
     "Point",
-    "PredictiveEntropy",
     "PredictiveGain",
     "Questions",
     "RandomPrior",
     "Rank",
     "Recipe",
-    "Rounds",
     "Samples",
     "SamplingWarning",
     "Search",
@@ -159,7 +148,6 @@ __all__ = [
     "published_evaluator",
     "published_recipe",
     "raise_for_status",
-    "random_scores",
     "real",
     "refit",
     "run_experiment",

@@ -10,7 +10,7 @@ import pytest
 import iidlp
 from iidlp import study
 from iidlp.cli.main import main
-from tests.helpers import KEY, SMALL_MODEL, random_designs, random_draws, threshold
+from tests.helpers import KEY, SMALL_MODEL, random_designs, random_draws, small_world, threshold
 
 BEHAVIOUR = iidlp.mean_variance
 ESTIMATORS = {
@@ -67,6 +67,78 @@ def test_predictions():
     for wrong in (np.ones(3), np.ones((2, 4))):
         with pytest.raises(ValueError, match="contexts"):
             iidlp.draw_hidden(KEY, SMALL_MODEL, posterior, wrong, 8)
+
+
+@pytest.mark.parametrize("learner", [iidlp.MaximumLikelihood, iidlp.Variational])
+def test_the_paper_s_fits_refuse_inputs_that_they_cannot_learn_from(learner):
+    contexts, designs, answers = np.ones((20, 3)), random_designs(0, 20), np.arange(20) % 2
+    for rows in ((1e4 * contexts, designs), (contexts, 1e4 * designs)):
+        with pytest.raises(iidlp.StatusError, match="order one"):
+            iidlp.fit(KEY, SMALL_MODEL, learner(max_epochs=2), iidlp.make_history(*rows, answers))
+    model = iidlp.Model(BEHAVIOUR.scaled_to(1e4 * designs), SMALL_MODEL.network)
+    history = iidlp.make_history(contexts, 1e4 * designs, answers)
+    assert iidlp.fit(KEY, model, learner(max_epochs=2), history)[1].loss < 10
+
+
+X, DESIGNS, CHOICES = np.ones((6, 3)), random_designs(0, 6), np.arange(6) % 2
+
+
+def experiment(**changes):
+    parts = {
+        "truth": lambda key, contexts: {"level": contexts[:, 0]},
+        "arrivals": lambda key, count, period: np.ones((count, 1)),
+        "offers": lambda key, count, period: np.ones(count),
+    }
+    world = iidlp.simulate_world(KEY, threshold, periods=1, test_size=1, **parts | changes)
+    return iidlp.run_experiment(KEY, iidlp.Model(threshold), iidlp.get_method("Random"), world)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda w, h: iidlp.log_likelihood(SMALL_MODEL, w, h.replace(answer=X[:, :1])), "each row"),
+        (lambda w, h: iidlp.make_history(X, DESIGNS, CHOICES, mask=X), "people and mask"),
+        (lambda w, h: iidlp.fit(KEY, SMALL_MODEL, iidlp.Bayes, h), "a learner"),
+        (
+            lambda w, h: iidlp.fit(KEY, SMALL_MODEL, iidlp.MaximumLikelihood(), h.prefix(0)),
+            "no answers",
+        ),
+        (
+            lambda w, h: iidlp.credible_intervals(
+                KEY, SMALL_MODEL, iidlp.MeanField.around(w, 1.0), X, level=0.99, draws=128
+            ),
+            "needs 199",
+        ),
+        (lambda w, h: iidlp.init(KEY, SMALL_MODEL, "auto", h), "a Method"),
+        (lambda w, h: iidlp.predict(KEY, SMALL_MODEL, w, X, DESIGNS), "not a posterior"),
+        (lambda w, h: iidlp.empty_history(SMALL_MODEL, X, DESIGNS[0]), "one context"),
+        (lambda w, h: iidlp.optimise_design(KEY, abs, iidlp.Space([0.0], [1.0])), "one number"),
+        (lambda w, h: experiment(offers=lambda key, count, period: np.ones(4)), "10 designs"),
+        (lambda w, h: experiment(truth=lambda key, x: {"level": 1.0}), "truth"),
+        (lambda w, h: experiment(truth=lambda key, x: {"level": np.nan * x[:, 0]}), "not finite"),
+        (lambda w, h: threshold.scaled_to(CHOICES), "no units"),
+        (lambda w, h: small_world().answer(0, iidlp.Questions(*[CHOICES] * 5)), "whole proposal"),
+        (lambda w, h: small_world().answer(3, iidlp.Questions(*[np.ones(8)] * 5)), "from 0 to 2"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(SMALL_MODEL.init(KEY, X), iidlp.make_history(X, DESIGNS, CHOICES))
+
+
+def test_large_integers_do_not_wrap():
+    history = iidlp.make_history(X[:1], np.array([3_000_000_000]), [1])
+    assert float(history.design[0]) == 3e9
+
+
+def test_a_person_with_one_candidate_left_is_asked_it_once():
+    model, method = (
+        iidlp.Model(threshold),
+        iidlp.Method(None, lambda *_: np.ones(3), lambda *_: (np.zeros((1, 2), int), None)),
+    )
+    state = iidlp.init(KEY, model, method, iidlp.empty_history(model, X[0], 0.0))
+    _, asked, _ = iidlp.propose(KEY, state, X[:1], X[0], questions=2, allowed=[[1], [0], [0]])
+    assert asked.wanted.tolist() == [True, False]
 
 
 def test_a_person_s_invalid_answer_is_not_passed_over():

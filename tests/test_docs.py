@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+import iidlp
 from iidlp.cli import main
 from iidlp.study import example, fitting
 from iidlp.study.spec import load_spec
@@ -72,6 +73,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         assert example.SPEC in (code for _, _, code in PAGES[page])
         answered = names["live"].export().dropna(subset="choice")
         assert answered["period"].value_counts().to_dict() == {1: 60, 2: 30, 3: 60, 4: 1}
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r":: iidlp\.(?:[\w.]+\.)?(\w+)", (ROOT / "docs/api.md").read_text("utf-8"))
+    assert set(listed) >= {*iidlp.__all__, "study"}
 
 
 def test_ci_runs_the_readme_s_test_command():

@@ -20,6 +20,7 @@ class Status(enum.IntFlag):
     NON_FINITE_SCORES = 16
     INVALID_PICK = 32
     NO_DESIGN = 64
+    UNSCALED = 128
 
 
 _REASONS = {
@@ -30,6 +31,10 @@ _REASONS = {
     Status.NON_FINITE_SCORES: "a candidate's score is not finite, so no design was chosen",
     Status.INVALID_PICK: "the method picked a candidate that does not exist",
     Status.NO_DESIGN: "the search found no design that meets the constraints and has a finite gain",
+    Status.UNSCALED: (
+        "the paper's fits need inputs of order one: standardise the contexts and use "
+        "Behaviour.scaled_to, or fit with Bayes as auto does"
+    ),
 }
 
 

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from iidlp.base.types import Array, Key, Tree
 
@@ -79,7 +80,13 @@ def as_float(array: Any) -> Array:
 
 def as_arrays(tree: Tree) -> Tree:
     """Converts the leaves to JAX arrays. A list counts as an array and a tuple as a pytree."""
-    return jax.tree.map(jnp.asarray, tree, is_leaf=lambda node: isinstance(node, list))
+
+    def convert(leaf: Any) -> Array:
+        integers = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "iu"
+        wraps = integers and np.any(leaf.astype(np.int32) != leaf)
+        return jnp.asarray(leaf, float if wraps else None)
+
+    return jax.tree.map(convert, tree, is_leaf=lambda node: isinstance(node, list))
 
 
 def converting(*names: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:

@@ -23,12 +23,12 @@ from absl import flags
 from iidlp.base.version import VERSION
 from iidlp.cli import commands, runtime
 
-_STUDY = [
-    f"study {action}" for action in ("init", "propose", "record", "refit", "status", "export")
-]
-_MODULES = dict.fromkeys(["run", "report"], "sweeps") | dict.fromkeys(
-    ["fit", "predict", "replay", *_STUDY, "example", "respond"], "studies"
-)
+_COMMANDS = {
+    "sweeps": ["run", "report"],
+    "fits": ["fit", "predict", "replay", "example", "respond"],
+    "studies": [f"study {n}" for n in ("init", "propose", "record", "refit", "status", "export")],
+}
+_MODULES = {name: module for module, names in _COMMANDS.items() for name in names}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -55,7 +55,9 @@ def choose(
         wanted, gain = method.stopping(stop_key, period, seat, designs, asked)
     stop = ~wanted.all()
     if period.allowed is not None:
-        wanted &= period.allowed[picks, seat]
+        own = picks.reshape(-1, period.questions)
+        repeated = jnp.tril(own[:, :, None] == own[:, None], -1).any(2)
+        wanted &= period.allowed[picks, seat] & ~repeated.ravel()
     people = seat if period.people is None else period.people[seat]
     questions = Questions(people, period.contexts[seat], picks, designs, wanted)
     return questions, diagnostics.replace(gain=gain, stop=stop), status

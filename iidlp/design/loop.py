@@ -6,6 +6,7 @@ it was. Under `jit`, `vmap` or `scan` they cannot raise, and record the fault in
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from iidlp.base import trees
@@ -43,6 +44,8 @@ def init(
     `fit` is an earlier fit to go on from, such as one for `propose(..., refit=False)` to use.
     Raises `ValueError` if the method must enumerate answers and the behaviour's cannot be.
     """
+    if not (isinstance(model, Model) and isinstance(method, Method)):
+        raise ValueError("init takes a key, a Model, a Method from get_method, and a history")
     state = _init(key, model, method, history, fit)
     raise_for_status(state.status)
     return state
@@ -72,7 +75,7 @@ def propose(
         questions: Q, how many different candidates to show each person.
         pending: Earlier questions whose answers are still to come. `auto` asks around them.
         allowed: [D, N], false where a person must not get a candidate, such as one that they have
-            seen. A row is not `wanted` if its person has nothing else.
+            seen. A row that would give them one, or repeat another row, is not `wanted`.
         refit: Whether to fit first. Otherwise `state.fit` stands, and people's individual
             deviations alone follow their answers.
     """
@@ -119,6 +122,8 @@ def refit(key: Key, state: State) -> State:
     """Brings `state.fit` up to date with the answers observed since the last `propose`."""
     if state.method.inference is None:
         raise ValueError("this method fits no model: call iidlp.fit on state.history")
+    if trees.is_known(state.history) and not np.any(state.history.mask):
+        return state
     fit, info, status = _update(key, state.model, state.method.inference, state.fit, state.history)
     raise_for_status(status)
     warn_for_sampling(info)

@@ -76,6 +76,8 @@ def portfolio_space(
         options: K.
         risk: A portfolio's variance must be at least `risk` times its squared mean.
     """
+    if options < 2:
+        raise ValueError(f"a menu needs at least two options, not {options}")
     bounds = jnp.array([mean, variance], float).T[:, None].repeat(options - 1, 1)
     lower, upper = with_outside_option(bounds)
     return Space(lower, upper, jax.tree_util.Partial(_too_safe, risk))
@@ -113,12 +115,16 @@ def optimise_design(
     >>> round(float(found.values[0]), 1)  # The highest mean whose square is at most 9.
     3.0
     """
+    if min(restarts, steps) < 1:
+        raise ValueError(f"restarts and steps must be positive, not {restarts} and {steps}")
     adam = optax.scale_by_adam(b1=0.5, b2=0.9)
 
     def merit(point: Array) -> tuple[Array, Array]:
         design = space.design(point)
         violation = space.violation(design)
-        return jnp.where(violation <= 0, objective(design), -violation), violation <= 0
+        if jnp.ndim(value := objective(design)):
+            raise ValueError(f"the objective must give one number, not shape {value.shape}")
+        return jnp.where(violation <= 0, value, -violation), violation <= 0
 
     def step(carry: Tree, size: Array) -> tuple[Tree, None]:
         point, moments, best = carry

@@ -6,13 +6,20 @@ from typing import Any, ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from iidlp.base import trees
 from iidlp.base.status import Status, flag, raise_for_status
-from iidlp.base.types import Array, Key
+from iidlp.base.types import Array, Key, Weights
+from iidlp.models.answers import count_answers, probe
 from iidlp.models.history import History, check_history
 from iidlp.models.model import Model
+from iidlp.models.network import MLP
+from iidlp.models.structure import Structure
+
+_PROBES = 64  # rows
+_LARGE = 100  # for a feature, and for the nats of misfit per answer
 
 
 class Feature(enum.Flag):
@@ -74,6 +81,15 @@ def warn_for_sampling(info: FitInfo | None) -> None:
         warnings.warn(message, SamplingWarning, stacklevel=3)
 
 
+def check_scale(model: Model, start: Weights, history: History) -> Array:
+    """Flags inputs so large that small steps from the weights `start` would learn nothing."""
+    contexts, designs, answers = history.rows(history.spread(_PROBES))
+    large = isinstance(model.network, MLP | Structure) & (abs(contexts).mean(0) > _LARGE).any()
+    if count_answers(probe(model.behaviour, trees.take(designs, 0))):
+        large |= model.log_probability(start, contexts, designs, answers).mean() < -_LARGE
+    return flag(large & history.mask.any(), Status.UNSCALED)
+
+
 class Inference(Protocol):
     """A pytree of settings with an init/update pair.
 
@@ -95,6 +111,15 @@ def fit(key: Key, model: Model, inference: Inference, history: History) -> tuple
     Raises `StatusError` for an invalid row or a fit that is not finite. Under `jit` or `vmap`,
     read `FitInfo.status` instead.
     """
+    if (
+        not isinstance(model, Model)
+        or isinstance(inference, type)
+        or not hasattr(inference, "update")
+    ):
+        raise ValueError("fit takes a key, a Model, a learner such as Bayes(), and a history")
+    unanswered = trees.is_known(history) and not np.any(history.mask)
+    if unanswered and Feature.UNCERTAINTY not in inference.provides:
+        raise ValueError("the history holds no answers, so there is nothing to estimate")
     if hasattr(inference, "sized_for") and trees.is_known(history):
         with jax.ensure_compile_time_eval():
             inference = inference.sized_for(model, history)

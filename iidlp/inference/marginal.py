@@ -14,9 +14,11 @@ from jax.flatten_util import ravel_pytree
 from iidlp.base.types import Array, Hidden, Key, Weights
 from iidlp.inference.centring import Anchor, person_terms
 from iidlp.inference.surfaces import Coordinates
+from iidlp.models.likelihood import log_mean
 from iidlp.models.panel import Panel
 
 _FREEDOM = 8  # of the proposal's t distribution: a logit leaves one tail as wide as the prior's
+_log_mean = jax.vmap(log_mean, 1)
 
 
 class Proposal(NamedTuple):
@@ -135,10 +137,6 @@ class Block(NamedTuple):
         matrix = jnp.einsum("pnv,pnw->vw", slopes, bent, precision="highest")
         gradient = jnp.concatenate([pull_back(by_card)[0], by_person[len(names) :].sum(1)])
         return values, gradient, matrix
-
-
-def _log_mean(logs: Array) -> Array:
-    return jax.nn.logsumexp(logs, 0) - math.log(len(logs))
 
 
 def _student_pairs(key: Key, pairs: int, size: int, people: int) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from iidlp.base import trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Key, Rate, Weights
 from iidlp.inference import training
-from iidlp.inference.fitting import Feature, Fit, FitInfo
+from iidlp.inference.fitting import Feature, Fit, FitInfo, check_scale
 from iidlp.inference.posteriors import Point
 from iidlp.inference.training import Batch, Task, Trained, Trainer, Training
 from iidlp.models.history import History
@@ -57,7 +57,9 @@ class MaximumLikelihood(Training):
         """Trains anew and keeps the best restart."""
         trained = self.train_all(key, model, history)
         best = trees.take(trained, jnp.argmin(trained.score))
-        return Fit(Point(best.parameters)), FitInfo.of(best.score, trained.epochs.sum())
+        info = FitInfo.of(best.score, trained.epochs.sum())
+        status = check_scale(model, fit.posterior.weights, history)
+        return Fit(Point(best.parameters)), info.replace(status=info.status | status)
 
     def train_all(self, key: Key, model: Model, history: History) -> Trained:
         """Every restart's weights, held-out loss and epochs, along a leading axis."""

@@ -1,6 +1,7 @@
 """From a posterior over weights to draws of hidden parameters, and to predictions."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from iidlp.models.model import Model
 
 def draw_indices(posterior: Posterior, count: int) -> Array:
     """Which draws stand for `posterior`: `count` of them, or all that it has if that is fewer."""
+    if not hasattr(posterior, "draw"):
+        raise ValueError(f"{type(posterior).__name__} is not a posterior, such as fit.posterior")
     if count < 1:
         raise ValueError(f"the number of draws must be positive, not {count}")
     if isinstance(posterior, Point):
@@ -96,30 +99,35 @@ def predict(
 
 
 class Interval(NamedTuple):
-    """A posterior mean inside a central credible interval."""
+    """A posterior median inside a central credible interval. A long tail can swamp a mean."""
 
-    mean: Array
+    median: Array
     lower: Array
     upper: Array
 
 
-def require_level(level: float) -> None:
-    """Raises unless `level` can be that of an interval."""
+def require_level(level: float, draws: float = math.inf) -> None:
+    """Raises unless `level` can be that of an interval from so many `draws`."""
     if not 0 < level < 1:
         raise ValueError(f"the level of an interval must be between 0 and 1, not {level}")
+    if draws < (needed := round(2 / (1 - level)) - 1):
+        raise ValueError(f"a level of {level} needs {needed} posterior draws, but has {draws}")
 
 
-def summarise(draws: Array, level: float) -> Interval:
-    """The mean and the central interval of `draws` [S, ...].
+def quantiles(level: float, count: int) -> tuple[float, float, float]:
+    """Which sample quantiles of `count` draws make an `Interval`.
 
     The k-th of S sorted draws has on average k / (S + 1) of the posterior below it. The usual
     sample quantile ignores that, and would give intervals that are too narrow.
     """
     require_level(level)
-    count = len(draws)
     tail = max((1 - level) / 2 * (count + 1) - 1, 0) / max(count - 1, 1)
-    lower, upper = jnp.quantile(draws, jnp.array([tail, 1 - tail]), axis=0)
-    return Interval(draws.mean(0), lower, upper)
+    return 0.5, tail, 1 - tail
+
+
+def summarise(draws: Array, level: float) -> Interval:
+    """The median and the central interval of `draws` [S, ...]."""
+    return Interval(*jnp.quantile(draws, jnp.array(quantiles(level, len(draws))), axis=0))
 
 
 @trees.converting("contexts")
@@ -133,8 +141,9 @@ def credible_intervals(
     level: float = 0.9,
     draws: int = 1000,
 ) -> dict[str, Interval]:
-    """For each hidden parameter, its mean and credible interval [N] at each of `contexts`."""
+    """For each hidden parameter, its median and credible interval [N] at each of `contexts`."""
     if isinstance(posterior, Point):
         raise ValueError("a point estimate has no credible intervals: fit with Bayes")
     hidden = draw_hidden(key, model, posterior, contexts, draws)
+    require_level(level, trees.length(hidden, "draws"))
     return {name: summarise(values, level) for name, values in hidden.items()}

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base.types import Array, Key, Rate
-from iidlp.inference.fitting import Fit
+from iidlp.inference.fitting import Fit, check_scale
 from iidlp.inference.maximum_likelihood import MaximumLikelihood
 from iidlp.inference.posteriors import MeanField, Point
 from iidlp.models.history import History
@@ -25,15 +25,7 @@ class Prior(Protocol):
         """The prior for a fit to `history`, and a `Status`."""
 
 
-class _Unchanging(struct.PyTreeNode):
-    def update(
-        self, key: Key, model: Model, prior: MeanField, history: History
-    ) -> tuple[MeanField, Array]:
-        """Keeps the prior."""
-        return prior, jnp.int32(0)
-
-
-class FixedPrior(_Unchanging):
+class FixedPrior(struct.PyTreeNode):
     """A prior that you give."""
 
     distribution: MeanField
@@ -42,8 +34,14 @@ class FixedPrior(_Unchanging):
         """The given distribution."""
         return self.distribution
 
+    def update(
+        self, key: Key, model: Model, prior: MeanField, history: History
+    ) -> tuple[MeanField, Array]:
+        """Keeps it."""
+        return prior, jnp.int32(0)
 
-class RandomPrior(_Unchanging):
+
+class RandomPrior(struct.PyTreeNode):
     """Line 1 of Algorithm 1: N(θ₀, scale² I), around random weights that are drawn once."""
 
     scale: Rate = 0.3
@@ -51,6 +49,12 @@ class RandomPrior(_Unchanging):
     def init(self, key: Key, model: Model, history: History) -> MeanField:
         """Draws θ₀ from the network's initialiser."""
         return MeanField.around(model.init(key, history.context), self.scale)
+
+    def update(
+        self, key: Key, model: Model, prior: MeanField, history: History
+    ) -> tuple[MeanField, Array]:
+        """Keeps θ₀."""
+        return prior, check_scale(model, prior.mean, history)
 
 
 class LearntPrior(struct.PyTreeNode):

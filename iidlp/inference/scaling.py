@@ -1,6 +1,7 @@
 """What makes the Bayesian learner indifferent to the units of contexts and designs."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +50,15 @@ class Scaling(struct.PyTreeNode):
         reach = abs(later.centre - self.centre) + later.farthest * later.spread
         farthest = jnp.max(reach / spread, where=spread > 0, initial=0.0)
         return self.replace(spread=spread, farthest=jnp.maximum(self.farthest, farthest))
+
+    def with_features(self, places: Sequence[int]) -> "Scaling":
+        """The scaling with features inserted that have always been zero.
+
+        Priors give each of more features a smaller weight, so the old ones are made larger.
+        """
+        growth, at = (1 + len(places) / len(self.centre)) ** 0.5, jnp.array(places)
+        centre, spread = jnp.insert(self.centre, at, 0), jnp.insert(self.spread / growth, at, 0)
+        return self.replace(centre=centre, spread=spread, farthest=self.farthest * growth)
 
     def standardise(self, contexts: Array) -> Array:
         """Contexts [N, F] in standard deviations. A constant feature's new value counts as one."""

@@ -1,5 +1,6 @@
 """The posteriors of `Bayes` and `Newton`, and the standard normal coordinates that they fit in."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from iidlp.base.trees import static
 from iidlp.base.types import Array, Hidden, Key, Weights
 from iidlp.inference.fitting import Fit
 from iidlp.inference.forms import hierarchy_of
+from iidlp.inference.hierarchy import Rescaled
 from iidlp.inference.posteriors import Individuals, Samples
 from iidlp.inference.scaling import Scaling
 from iidlp.models.history import History
@@ -50,6 +52,11 @@ class Surfaces(Samples):
         return Surface(super().draw(key, index), self.scaling, self.hierarchy)
 
 
+def population_of(fit: Fit) -> Surfaces:
+    """The posterior of a fit by `Bayes` or `Newton`, without individual deviations."""
+    return getattr(fit.posterior, "population", fit.posterior)
+
+
 class Pilot(struct.PyTreeNode):
     """An earlier fit of the same model, as the prior of a later one: a normal over its latents.
 
@@ -70,8 +77,31 @@ class Pilot(struct.PyTreeNode):
         scores, doubt = (fit.latents - mean) / scale, size / (size + 4 * count)
         correlation = jnp.matmul(scores.T, scores, precision="highest") / (count - 1)
         root = jnp.linalg.cholesky((1 - doubt) * correlation + doubt * jnp.eye(size))
-        population = getattr(fit.posterior, "population", fit.posterior)
-        return cls(population.scaling, mean, scale[:, None] * root)
+        return cls(population_of(fit).scaling, mean, scale[:, None] * root)
+
+    def with_features(self, model: Model, places: Sequence[int]) -> "Pilot":
+        """The pilot for contexts with more features, inserted at `places` as by `numpy.insert`.
+
+        They were zero for the pilot's people, and their weights start from the prior.
+        """
+        if not places:
+            return self
+        if isinstance(hierarchy := hierarchy_of(model), Rescaled):
+            raise ValueError("features cannot be added to the pilot of a network of your own")
+        scaling, features = self.scaling.with_features(places), len(self.scaling.centre)
+        old, new = (jax.tree.leaves(hierarchy.zeros(one)) for one in (self.scaling, scaling))
+        *numbers, spreads = np.split(np.arange(len(self.mean)), np.cumsum([a.size for a in old]))
+
+        def moved(numbers: np.ndarray, before: Array, after: Array) -> np.ndarray:
+            if before.shape == after.shape:
+                return numbers
+            at = np.add(places, before.shape[-1] - features)  # Features end the last axis.
+            return np.insert(numbers.reshape(before.shape), at, -1, axis=-1).ravel()
+
+        source = np.concatenate([*map(moved, numbers, old, new), spreads])
+        kept = source >= 0
+        factor = jnp.where(np.outer(kept, kept), self.factor[source][:, source], np.diag(~kept))
+        return Pilot(scaling, self.mean[source] * kept, factor)
 
 
 class Coordinates(struct.PyTreeNode):

@@ -16,7 +16,7 @@ from iidlp.base.types import Answer, Array, Design, Draws, Hidden, Key
 from iidlp.information import estimate
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.likelihood import under_each_draw
+from iidlp.models.likelihood import log_mean, under_each_draw
 from iidlp.models.model import row_log_probability
 
 _LONG_ODDS = 200.0
@@ -120,14 +120,6 @@ def each_draw(behaviour: Behaviour, draws: Draws, designs: Design, answers: Answ
     """The log-likelihood of the cohort's answers under each draw [J]."""
     by_person = jax.tree.map(jnp.transpose, draws)
     return blocks.sum_axis(under_each_draw(behaviour, by_person, designs, answers), 0)
-
-
-def log_mean(log_likelihoods: Array) -> Array:
-    """Log p(y): the logarithm of the mean likelihood over draws."""
-    chex.assert_rank(log_likelihoods, 1)
-    top = jax.lax.stop_gradient(jnp.nan_to_num(log_likelihoods.max(), neginf=0))
-    value = top + jnp.log(blocks.sum_axis(jnp.exp(log_likelihoods - top), 0) / len(log_likelihoods))
-    return jnp.where(value < answer_kinds.IMPOSSIBLE / 2, -jnp.inf, value)
 
 
 def simulate_against(

@@ -142,6 +142,7 @@ def _map_designs(
 def _by_person(draws: Draws, design: Design, reference: Draws | None = None) -> Tree:
     """The arguments of `person_gain`, with people on the leading axis."""
     _, people = estimate.cohort_shape(draws)
+    trees.length((draws, reference), "draws and reference draws", axis=1)
     draws, reference = jax.tree.map(lambda leaf: trees.as_float(leaf).T, (draws, reference))
     return draws, estimate.for_each_person(design, people), reference
 

@@ -11,6 +11,7 @@ from iidlp.information import cohort, enumerated, estimate
 from iidlp.information.estimate import PerPerson
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
+from iidlp.models.likelihood import log_mean
 
 GAIN_FLOOR = 1e-10
 """g is raised to this before its logarithm is taken."""
@@ -45,6 +46,7 @@ def joint_gain(
     """
     count, people = estimate.cohort_shape(draws)
     draws, reference = jax.tree.map(trees.as_float, (draws, reference or draws))
+    trees.length((draws, reference), "draws and reference draws", axis=1)
     designs = estimate.for_each_person(design, people)
     options = answer_kinds.count_answers(answer_kinds.probe(behaviour, trees.take(designs, 0)))
 
@@ -63,7 +65,7 @@ def joint_gain(
     under_reference, reference_bytes = cohort.likelihoods(behaviour, reference, designs)
 
     def term(outcome: Array) -> Array:
-        own, marginal = under_draws(outcome), cohort.log_mean(under_reference(outcome))
+        own, marginal = under_draws(outcome), log_mean(under_reference(outcome))
         return jnp.exp(own) * (own - jnp.maximum(marginal, answer_kinds.IMPOSSIBLE))
 
     outcomes = jnp.arange(options**people)[:, None] // options ** jnp.arange(people) % options

@@ -14,6 +14,7 @@ from iidlp.base.types import Array, Design, Draws, Key, Sampler
 from iidlp.information import cohort, estimate
 from iidlp.information.estimate import Bounds, Estimate, PerPerson
 from iidlp.models.behaviour import Behaviour
+from iidlp.models.likelihood import log_mean
 
 
 @trees.converting("designs")
@@ -76,7 +77,7 @@ def _nested_eig(
         def one(design: Design) -> tuple[Array, Array, Array]:
             each = estimate.for_each_person(design, people)
             answers, own, score = cohort.simulate(noise, behaviour, truth, each)
-            return own, cohort.log_mean(cohort.each_draw(behaviour, others, each, answers)), score
+            return own, log_mean(cohort.each_draw(behaviour, others, each, answers)), score
 
         return blocks.map_blocks(one, designs, design_bytes, memory)
 

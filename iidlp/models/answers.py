@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from iidlp.base.types import Answer, Array, Design
+from iidlp.base.types import Answer, Array, Design, Hidden
 from iidlp.models.behaviour import Behaviour
 
 FEW = 6
@@ -101,6 +101,15 @@ def log_probability(distribution: distrax.Distribution, answer: Answer) -> Array
     if _from_probabilities(distribution):
         distribution = distrax.Categorical(logits=logits(distribution))
     return distribution.log_prob(answer)
+
+
+def log_likelihood(behaviour: Behaviour, hidden: Hidden, design: Design, answer: Answer) -> Array:
+    """Log p of one person's answer to one design."""
+    value = log_probability(behaviour(hidden, design), answer)
+    if value.ndim:
+        shapes = jax.tree.map(jnp.shape, answer)
+        raise ValueError(f"each row must hold one of the behaviour's answers, not shape {shapes}")
+    return value
 
 
 def log_probabilities(distribution: distrax.Distribution) -> Array:

@@ -106,6 +106,8 @@ class Behaviour:
         `Bayes` and `Newton` do this themselves. It makes the paper's fits, whose priors are on
         the weights, indifferent to the currency too.
         """
+        if self.units is None:
+            raise ValueError("the behaviour has no units: declare them with with_units")
         units = self.units_of(trees.as_arrays(designs))
         constraints = tuple(
             (name, _Scaled(kind, float(units[name])) if name in units else kind)

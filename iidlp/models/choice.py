@@ -90,5 +90,6 @@ def with_outside_option(options: Array) -> Array:
     >>> iidlp.with_outside_option(jnp.array([[5.0, 3.0]])).tolist()
     [[5.0, 3.0], [0.0, 0.0]]
     """
-    options = jnp.asarray(options)
+    if (options := jnp.asarray(options)).ndim < 2:
+        raise ValueError(f"options must have shape [..., options, attributes], not {options.shape}")
     return jnp.concatenate([options, jnp.zeros_like(options[..., :1, :])], axis=-2)

@@ -122,11 +122,15 @@ def make_history(
         jnp.ones(count, bool) if mask is None else jnp.asarray(mask, bool),
     )
     trees.length(columns, "people, contexts, designs, answers and mask")
+    if columns[0].ndim > 1 or columns[-1].ndim > 1:
+        raise ValueError(f"people and mask must have shape [{count}]")
     return History(*columns, size=jnp.int32(count))
 
 
 def empty_history(model: Model, context: Array, design: Design, *, capacity: int = 1024) -> History:
     """A history with no rows, shaped after one example context [F] and one example design."""
+    if capacity < 1 or np.ndim(context) != 1:
+        raise ValueError("a history needs a positive capacity, and one context [features]")
     design = trees.as_arrays(design)
     answer = jax.eval_shape(
         lambda: answer_kinds.probe(model.behaviour, design).sample(seed=jax.random.key(0))
@@ -146,7 +150,7 @@ def check_history(behaviour: Behaviour, history: History) -> Array:
 
     def check(context: Array, design: Design, answer: Answer) -> tuple[Array, Array]:
         def likelihood(raw: Hidden) -> Array:
-            return answer_kinds.log_probability(behaviour(behaviour.constrain(raw), design), answer)
+            return answer_kinds.log_likelihood(behaviour, behaviour.constrain(raw), design, answer)
 
         value, slopes = jax.value_and_grad(likelihood)(behaviour.generic_outputs())
         finite = trees.all_finite((context, slopes)) & ~jnp.isnan(value)

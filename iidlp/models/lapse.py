@@ -30,6 +30,12 @@ def with_lapse(behaviour: Behaviour) -> Behaviour:
     )
 
 
+def attentive(behaviour: Behaviour) -> Callable[..., distrax.Distribution]:
+    """The behaviour's function without any lapses."""
+    function = behaviour.function
+    return function.attentive if isinstance(function, _Lapsing) else function
+
+
 def _small_chance(raw: Array) -> Array:
     return jax.nn.sigmoid(raw - 3.5)
 

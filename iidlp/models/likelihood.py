@@ -1,12 +1,15 @@
-"""Sums over a history's answered rows, at a cost that follows their number."""
+"""The likelihood of a history, at a cost that follows its answered rows, and under many draws."""
 
+import functools
 from collections.abc import Callable
 
+import chex
 import jax
 import jax.numpy as jnp
 
+from iidlp.base import blocks
 from iidlp.base.types import Answer, Array, Design, Hidden, Tree, Weights
-from iidlp.models.answers import log_probability
+from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.history import History
 from iidlp.models.model import Model
@@ -48,9 +51,19 @@ def log_likelihood(model: Model, weights: Weights, history: History) -> Array:
 
 def under_each_draw(behaviour: Behaviour, draws: Hidden, designs: Design, answers: Answer) -> Array:
     """Log p(answer) [R, S] of each row under draws [S] for all rows, or [R, S] for each."""
-
-    def one(hidden: Hidden, design: Design, answer: Answer) -> Array:
-        return log_probability(behaviour(hidden, design), answer)
-
+    one = functools.partial(answer_kinds.log_likelihood, behaviour)
     axis = 0 if jax.tree.leaves(draws)[0].ndim == 2 else None
     return jax.vmap(jax.vmap(one, (0, None, None)), (axis, 0, 0))(draws, designs, answers)
+
+
+def predictive_nll(behaviour: Behaviour, draws: Hidden, designs: Design, answers: Answer) -> Array:
+    """Minus log p(answer) [R], with p averaged over the draws of `under_each_draw`."""
+    return -jax.vmap(log_mean)(under_each_draw(behaviour, draws, designs, answers))
+
+
+def log_mean(log_likelihoods: Array) -> Array:
+    """Log p(y): the logarithm of the mean likelihood over draws."""
+    chex.assert_rank(log_likelihoods, 1)
+    top = jax.lax.stop_gradient(jnp.nan_to_num(log_likelihoods.max(), neginf=0))
+    value = top + jnp.log(blocks.sum_axis(jnp.exp(log_likelihoods - top), 0) / len(log_likelihoods))
+    return jnp.where(value < answer_kinds.IMPOSSIBLE / 2, -jnp.inf, value)

@@ -149,11 +149,9 @@ def row_log_probability(
     behaviour: Behaviour, hidden: Hidden, designs: Design, answers: Answer
 ) -> Array:
     """Log p(answer) of each row [R], given each row's hidden parameters."""
-
-    def one(hidden: Hidden, design: Design, answer: Answer) -> Array:
-        return answer_kinds.log_probability(behaviour(hidden, design), answer)
-
-    return jax.vmap(one)(hidden, designs, answers)
+    return jax.vmap(functools.partial(answer_kinds.log_likelihood, behaviour))(
+        hidden, designs, answers
+    )
 
 
 def _as_contexts(contexts: Array) -> Array:

@@ -5,6 +5,7 @@ runs once per card, and people who answered very different numbers of questions 
 A block holds all the cards of some people.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -73,10 +74,7 @@ class Panel(NamedTuple):
 
     def log_likelihood(self, behaviour: Behaviour, hidden: Hidden) -> Array:
         """Of each card's answers, given its hidden parameters [cards]."""
-
-        def one(hidden: Hidden, design: Design, answer: Answer) -> Array:
-            return answers.log_probability(behaviour(hidden, design), answer)
-
+        one = functools.partial(answers.log_likelihood, behaviour)
         each = jax.vmap(jax.vmap(one, -1), (None, 0, 0))(hidden, self.design, self.answer)
         return each.sum(0, where=self.live)
 

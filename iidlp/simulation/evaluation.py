@@ -11,12 +11,13 @@ from iidlp.base.status import Status, flag
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Draws, Hidden, Key, Weights
 from iidlp.inference.bayes import Bayes
-from iidlp.inference.fitting import Fit
+from iidlp.inference.fitting import Fit, check_scale
 from iidlp.inference.maximum_likelihood import MaximumLikelihood
 from iidlp.inference.predictive import draw_hidden, summarise
-from iidlp.information.cohort import log_mean
+from iidlp.models.behaviour import Constraint, negative, positive
 from iidlp.models.history import History
-from iidlp.models.model import Model, row_log_probability
+from iidlp.models.likelihood import predictive_nll
+from iidlp.models.model import Model
 from iidlp.simulation.world import HeldOut
 
 _DRAWS = 1000
@@ -67,7 +68,9 @@ class LikelihoodEvaluator(struct.PyTreeNode):
     def __call__(self, key: Key, history: History, test: HeldOut) -> Metrics:
         """The mean metrics of the estimator's restarts."""
         trained = self.estimator.train_all(key, self.model, history)
+        start = self.estimator.init(key, self.model, history).posterior.weights
         status = flag(~jnp.isfinite(trained.score), Status.NON_FINITE_FIT)
+        status |= check_scale(self.model, start, history)
 
         def score(weights: Weights) -> Metrics:
             nll = -self.model.log_probability(weights, test.contexts, test.designs, test.answers)
@@ -106,18 +109,25 @@ class BayesEvaluator(struct.PyTreeNode):
 
     def score(self, draws: Draws, test: HeldOut, status: Array) -> Metrics:
         """The metrics of draws [S, M] of the test people's hidden parameters."""
-        logs = jax.vmap(row_log_probability, (None, 0, None, None))(
-            self.model.behaviour, draws, test.designs, test.answers
-        )
-        nll = -jax.vmap(log_mean, 1)(logs).mean()
+        by_person = jax.tree.map(jnp.transpose, draws)
+        nll = predictive_nll(self.model.behaviour, by_person, test.designs, test.answers).mean()
         coverage, width, few = {}, {}, slice(self.interval_people)
         for name, values in draws.items():
             _, lower, upper = summarise(values[:, few], 0.9)
             truth = (test.hidden | test.noise_free).get(name)
             held = jnp.nan if truth is None else (lower <= truth[few]) & (truth[few] <= upper)
             coverage[name], width[name] = jnp.mean(held), jnp.mean(upper - lower)
-        means = {name: values.mean(0) for name, values in draws.items()}
+        means = {
+            name: _centre(draws[name], kind) for name, kind in self.model.behaviour.constraints
+        }
         return Metrics.of(nll, means, test, status).replace(coverage=coverage, width=width)
+
+
+def _centre(draws: Array, constraint: Constraint) -> Array:
+    """The mean, or for a parameter of one sign the geometric mean, which a long tail spares."""
+    if constraint in (positive, negative):
+        return jnp.sign(draws.mean(0)) * jnp.exp(jnp.log(abs(draws)).mean(0))
+    return draws.mean(0)
 
 
 def published_evaluator(model: Model, start: Weights | None = None) -> LikelihoodEvaluator:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base import trees
-from iidlp.base.status import raise_for_status
+from iidlp.base.status import Status, flag, raise_for_status
 from iidlp.base.types import Array, Key
 from iidlp.design import loop
 from iidlp.design.choosing import Diagnostics
@@ -86,13 +86,19 @@ def start(key: Key, model: Model, method: Method, world: World, questions: int =
     """The state before period 1, with room for every answer of the experiment."""
     if method.search is not None and isinstance(world.respondents, Recorded):
         raise ValueError("a stream answers only its own candidates, so designs cannot be optimised")
-    periods, people, _ = world.contexts.shape
+    if world.contexts.ndim != 3 or questions < 1:
+        raise ValueError("contexts must be [periods, people, features], and questions positive")
+    periods = trees.length((world.contexts, world.candidates), "contexts and candidates")
+    people = world.contexts.shape[1]
     context, design = (
         world.contexts[0, 0],
         trees.take(spread(trees.take(world.candidates, 0), 1), 0),
     )
     history = empty_history(model, context, design, capacity=periods * people * questions)
-    return loop.init(jax.random.fold_in(key, _INIT), model, method, history)
+    state = loop.init(jax.random.fold_in(key, _INIT), model, method, history)
+    # People with NaN for a parameter would still give answers.
+    sound = trees.all_finite(getattr(world.respondents, "hidden", 0))
+    return state.replace(status=state.status | flag(~sound, Status.NON_FINITE_INPUT))
 
 
 @functools.partial(jax.jit, static_argnames="questions")

@@ -10,9 +10,10 @@ from iidlp.base.status import raise_for_status
 from iidlp.base.types import Array, Design, Hidden, Key
 from iidlp.design.method import Method
 from iidlp.inference.posteriors import Point, Posterior, Samples
-from iidlp.information import cohort, nested
+from iidlp.information import nested
 from iidlp.information.estimate import Bounds
 from iidlp.models.history import History
+from iidlp.models.likelihood import log_mean
 from iidlp.models.model import Model, row_log_probability
 from iidlp.simulation.experiment import run_experiment
 from iidlp.simulation.world import Simulated, TruthPrior, World
@@ -57,6 +58,8 @@ def score_policy(
         raise ValueError(f"rollouts and contrastive must be positive: {rollouts}, {contrastive}")
     truths = trees.as_pytree(prior) if callable(prior) else jax.tree_util.Partial(_of, model, prior)
     inputs = trees.as_float(contexts), trees.as_arrays(candidates)
+    if inputs[0].ndim != 3:
+        raise ValueError(f"contexts must be [periods, people, features], not {inputs[0].shape}")
     bounds, status = _score(key, model, method, truths, inputs, rollouts, contrastive, questions)
     raise_for_status(status)
     return bounds
@@ -114,4 +117,4 @@ def _contrast(key: Key, world: World, history: History, count: int) -> tuple[Arr
 
     keys, item_bytes = trees.numbered_keys(key, count), 16 * trees.nbytes(contexts) + 2**16
     rivals = blocks.map_blocks(lambda key: so_far(prior(key, contexts)), keys, item_bytes, None)
-    return so_far(people.hidden), jax.vmap(cohort.log_mean, 1)(rivals)
+    return so_far(people.hidden), jax.vmap(log_mean, 1)(rivals)

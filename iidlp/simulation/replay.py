@@ -13,9 +13,8 @@ from iidlp.design.method import Method
 from iidlp.inference.fitting import Fit
 from iidlp.inference.people import draw_people
 from iidlp.inference.posteriors import Posterior, Samples
-from iidlp.information.cohort import log_mean
 from iidlp.models.history import History
-from iidlp.models.likelihood import under_each_draw
+from iidlp.models.likelihood import predictive_nll
 from iidlp.models.model import Model
 
 
@@ -49,8 +48,8 @@ def replay_person(
     def assess(key: Key, asked: Array) -> tuple[Hidden, Array]:
         own = draw_people(key, model, posterior, context, person, pool.replace(mask=asked), draws)
         own = trees.take(own, (slice(None), 0))
-        logs = under_each_draw(model.behaviour, own, held_out.design, held_out.answer)
-        return own, -jax.vmap(log_mean)(logs).mean(where=held_out.mask)
+        nll = predictive_nll(model.behaviour, own, held_out.design, held_out.answer)
+        return own, nll.mean(where=held_out.mask)
 
     def step(asked: Array, number: Array) -> tuple[Array, Tree]:
         draw_key, pick_key = jax.random.split(jax.random.fold_in(key, number))

@@ -82,8 +82,12 @@ class World(struct.PyTreeNode):
 
     def answer(self, period: Array | int, questions: Questions) -> Answer:
         """The answers to one whole proposal for the cohort of `period`, counted from 0."""
-        row = jnp.arange(len(questions.person))
-        seat, slot = jnp.divmod(row, len(row) // self.contexts.shape[1])
+        rows, people = len(questions), self.contexts.shape[1]
+        if rows == 0 or rows % people:
+            raise ValueError(f"give a whole proposal for {people} people, not {rows} rows")
+        if trees.is_known(period) and not 0 <= int(period) < self.periods:
+            raise ValueError(f"the period must be from 0 to {self.periods - 1}, not {period}")
+        seat, slot = jnp.divmod(jnp.arange(rows), rows // people)
         return self.respondents(jnp.asarray(period), seat, slot, questions)
 
 
@@ -126,7 +130,13 @@ def simulate_world(
     ) -> tuple[Array, Design, Hidden]:
         arrival_key, offer_key, noise_key = jax.random.split(key, 3)
         contexts = trees.as_float(arrivals(arrival_key, people, period))
-        return contexts, offers(offer_key, designs, period), truth(noise_key, contexts)
+        if contexts.ndim != 2 or len(contexts) != people:
+            raise ValueError(f"arrivals must give [{people}, features], not {contexts.shape}")
+        offered, hidden = offers(offer_key, designs, period), truth(noise_key, contexts)
+        if (count := trees.length(offered, "offers")) != designs:
+            raise ValueError(f"offers must give {designs} designs, not {count}")
+        trees.length((contexts, hidden), "contexts and the truth's parameters")
+        return contexts, offered, hidden
 
     contexts, offered, hidden = jax.vmap(
         lambda key, period: draw(key, period, people, candidates, offers)

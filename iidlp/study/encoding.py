@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from iidlp.inference.scaling import Scaling
 from iidlp.study.columns import Column, Table, header_of
 
 MAX_CATEGORIES = 200
 MAX_FEATURES = 500
 MAX_CELLS = 100_000_000
-_FARTHEST = 6.0  # standard deviations, as in `Scaling`
+_FARTHEST = float(Scaling.farthest)  # standard deviations
 
 
 class Number(msgspec.Struct, frozen=True, tag="number"):
@@ -47,6 +48,14 @@ class Number(msgspec.Struct, frozen=True, tag="number"):
         scores = np.nan_to_num((cells.clip(*self.bounds) - self.mean) / self.scale)
         return np.column_stack([scores, np.isnan(cells)])[:, : self.width]
 
+    def covering(self, column: Column, room: int) -> "Number":
+        """The same number, with the bounds of `column` too, and given `room` its gaps."""
+        if np.isnan(values := column.numbers(False)).all():
+            return self
+        other = _number(self.name, values)
+        ends, gaps = self.bounds + other.bounds, self.gaps or (other.gaps and room > 0)
+        return msgspec.structs.replace(self, bounds=(min(ends), max(ends)), gaps=gaps)
+
 
 class Category(msgspec.Struct, frozen=True, tag="category"):
     """A feature for each level but the commonest. A level not seen before counts as the average."""
@@ -76,6 +85,12 @@ class Category(msgspec.Struct, frozen=True, tag="category"):
         rows = np.vstack([np.eye(len(self.levels)), self.shares]).astype(np.float32)
         return rows[pd.Index(self.levels).get_indexer(cells), 1:]
 
+    def covering(self, column: Column, room: int) -> "Category":
+        """The same category, followed by at most `room` new levels of `column`, the commonest."""
+        new = [level for level, _ in _levels(column) if level not in self.levels]
+        new = new[: min(room, MAX_CATEGORIES - len(self.levels))]
+        return Category(self.name, self.levels + new, self.shares + [0.0] * len(new))
+
 
 Encoding = list[Number | Category]
 
@@ -88,8 +103,7 @@ def learn(table: Table, context: Sequence[str], categories: Collection[str]) -> 
         if header_of(name) not in map(header_of, categories) and column.is_numeric():
             encoding.append(_number(name, column.numbers(False)))
             continue
-        counts = column.labels().value_counts()
-        counts = sorted(counts[counts > 0].items(), key=lambda level: (-level[1], level[0]))
+        counts = _levels(column)
         if len(counts) > MAX_CATEGORIES:
             raise ValueError(
                 f"{column.source}, column {column.header!r}: {len(counts):,} categories are more "
@@ -100,16 +114,32 @@ def learn(table: Table, context: Sequence[str], categories: Collection[str]) -> 
     return encoding
 
 
-def widen(encoding: Encoding, table: Table) -> Encoding:
-    """The same features, with bounds that also hold the people of `table`."""
+def widen(encoding: Encoding, table: Table) -> tuple[Encoding, list[int]]:
+    """The encoding grown to hold the people of `table`, and where features were inserted."""
+    wider, room = [], MAX_FEATURES - sum(old.width for old in encoding)
+    for old in encoding:
+        wider.append(old.covering(table[old.name], room))
+        room -= wider[-1].width - old.width
+    pairs = zip(encoding, wider, places(encoding), strict=True)
+    added = [place.stop for old, new, place in pairs for _ in range(new.width - old.width)]
+    # Without features there was one of zeros, which the first new one takes over.
+    return wider, added if any(old.width for old in encoding) else added[1:]
 
-    def wider(old: Number) -> Number:
-        if np.isnan(values := table[old.name].numbers(False)).all():
-            return old
-        ends = *old.bounds, *_number(old.name, values).bounds
-        return msgspec.structs.replace(old, bounds=(min(ends), max(ends)))
 
-    return [wider(one) if isinstance(one, Number) else one for one in encoding]
+def restandardise(encoding: Encoding, table: Table) -> Encoding:
+    """The same features, with each number's mean, scale and bounds taken from `table`."""
+
+    def fresh(old: Number) -> Number:
+        new = _number(old.name, table[old.name].numbers(False))
+        return msgspec.structs.replace(new, gaps=old.gaps)
+
+    return [fresh(one) if isinstance(one, Number) else one for one in encoding]
+
+
+def _levels(column: Column) -> list[tuple[str, int]]:
+    """Each label with its count, the commonest first."""
+    counts = column.labels().value_counts()
+    return sorted(counts[counts > 0].items(), key=lambda level: (-level[1], level[0]))
 
 
 def _number(name: str, values: NDArray[Any]) -> Number:

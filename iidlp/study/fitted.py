@@ -19,8 +19,8 @@ from iidlp.inference.posteriors import Individuals
 from iidlp.inference.scaling import Scaling
 from iidlp.inference.surfaces import Surfaces
 from iidlp.study import choices, modelling, predictions
-from iidlp.study.answers import Learnt
 from iidlp.study.encoding import Encoding, encode
+from iidlp.study.learning import Learnt
 from iidlp.study.spec import Spec
 from iidlp.study.tables import Source
 

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from iidlp.base.types import Key
 from iidlp.inference.fitting import FitInfo
 from iidlp.inference.predictive import require_level
 from iidlp.models.model import Model
 from iidlp.study import choices, encoding, expressions, modelling, predictions, summaries
-from iidlp.study.answers import Answers, fit_answers
+from iidlp.study.answers import Answers
 from iidlp.study.designs import Format
 from iidlp.study.fitted import FittedModel
+from iidlp.study.learning import fit_answers
 from iidlp.study.report import Report
 from iidlp.study.spec import Spec, SpecSource, load_spec
 from iidlp.study.tables import Source
@@ -63,7 +63,8 @@ def fit(
     def test() -> tuple[NDArray[Any], NDArray[Any], bool]:
         used = rank <= held + count * _MOST_TRAINED_ON / len(data)
         trained, info = fit_answers(test_key, form, model, data.take(used), ignored=tested[used])
-        rest = score(test_key, FittedModel(form.spec, covariates, trained), data.take(tested))
+        partial = FittedModel(form.spec, covariates, trained)
+        rest = predictions.score(test_key, partial, data.take(tested))
         return *rest, diagnostics(info)["reliable"]
 
     threads = 2 if data.contexts.size < _MOST_SIDE_BY_SIDE else 1
@@ -105,15 +106,6 @@ def prepare(spec: Spec) -> tuple[Model, Format]:
             raise ValueError(f"the derived quantity {name!r} has the name of a parameter")
         known[name] = float(expressions.evaluate(expression, known))
     return model, Format.of(spec, model.behaviour)
-
-
-def score(key: Key, fitted: FittedModel, data: Answers) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each row's predicted outcomes [R, K] and NLL [R], with its person taken as a stranger."""
-    new = np.r_[True, (np.diff(data.people) != 0) | np.diff(data.contexts, axis=0).any(1)]
-    asked = Answers(np.cumsum(new) - 1, data.contexts, data.designs, data.answers)
-    return predictions.assess(fitted, key, data.contexts[new], data.people[new], None, asked, None)[
-        1:
-    ]
 
 
 def diagnostics(info: FitInfo) -> dict[str, Any]:

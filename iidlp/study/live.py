@@ -136,7 +136,7 @@ class Study:
         )
         cohort = self._cohort(people)
         if refit:
-            self.refit()
+            self._refit()
         return showing.proposal(self._form, self._propose(cohort, candidates, count, rule, repeat))
 
     def ask(self, person: str | int | Mapping[str, Any]) -> dict[str, Any] | None:
@@ -163,17 +163,7 @@ class Study:
 
     def refit(self) -> FittedModel:
         """Fits the population to every answer so far, unless the latest fit has seen them all."""
-        with database.reading(self.path) as connection:
-            last = ledger.last_answer(connection)
-            stale = last > ledger.latest_fit(connection)["last_answer"]
-            log = ledger.answered(connection) if stale else []
-            roster = list(ledger.people(connection).values()) if stale else []
-        if log:
-            key, first = self._key(_REFIT, last), self._load(1)
-            fitted, info = refitting.refit(key, first, self._has_pilot, roster, log)
-            reliable, saved = fitting.diagnostics(info)["reliable"], fitted.to_bytes()
-            with database.writing(self.path) as connection:
-                ledger.add_fit(connection, saved, last, len(log), reliable)
+        self._refit()
         return self.model
 
     def status(self) -> dict[str, Any]:
@@ -190,57 +180,75 @@ class Study:
     def estimates(self, level: float = 0.9) -> pd.DataFrame:
         """Each person's hidden parameters with intervals, after a `refit`."""
         require_level(level)
-        fitted, log, people = self.refit(), self._read(ledger.answered), self._cohort(None)
+        fitted, log, people = self.refit(), self._read(ledger.answered), self._everyone()
         own = refitting.answers_of(fitted.encoding, log, list(people)) if log else None
         contexts = stored.encode(fitted.encoding, list(people.values()))
-        key, numbers = jax.random.key(self._seed), np.arange(len(people))
-        values, *_ = predictions.assess(fitted, key, contexts, numbers, own, None, level)
-        return pd.DataFrame({self._person: list(people)}).join(values.reset_index(drop=True))
+        values = predictions.estimate(jax.random.key(self._seed), fitted, contexts, own, level)
+        return pd.DataFrame({self._person: list(people)}).join(values)
 
     def report(self, level: float = 0.9) -> Report:
         """What the answers say of the population of this study's people, after a `refit`."""
         require_level(level)
         fitted = self.refit()
-        contexts = stored.encode(fitted.encoding, list(self._cohort(None).values()))
+        contexts = stored.encode(fitted.encoding, list(self._everyone().values()))
         draws, curves = summaries.population_draws(fitted, contexts)
         return Report(fitted, self.status(), pd.DataFrame(), draws, curves, None, level)
 
+    def _refit(self) -> None:
+        with database.reading(self.path) as connection:
+            last = ledger.last_answer(connection)
+            if last <= ledger.latest_fit(connection)["last_answer"]:
+                return
+            log, roster = ledger.answered(connection), list(ledger.people(connection).values())
+        key, first = self._key(_REFIT, last), self._load(1)
+        fitted, info = refitting.refit(key, first, self._has_pilot, roster, log)
+        reliable, saved = fitting.diagnostics(info)["reliable"], fitted.to_bytes()
+        with database.writing(self.path) as connection:
+            ledger.add_fit(connection, saved, last, len(log), reliable)
+
     def _propose(
-        self, people: dict[str, str], candidates: Candidates, count: int, rule: str, repeat: bool
+        self,
+        given: Mapping[str, str | None],
+        candidates: Candidates,
+        count: int,
+        rule: str,
+        repeat: bool,
     ) -> list[Any]:
         """Chooses without the lock, and again for anyone whom someone else asked meanwhile."""
         if not len(candidates.designs):
             raise ValueError("this study has no questions of its own: give some")
         method, together, asks = rules.get_rule(rule), rules.is_joint(rule), []
-        while people:
+        while given:
             with database.reading(self.path) as connection:
-                fit, (last, before) = (
-                    ledger.latest_fit(connection)["fit"],
-                    ledger.last_ask(connection),
-                )
-                cohort = proposing.Cohort(
-                    people, ledger.log(connection, None if together else people)
-                )
+                fit = ledger.latest_fit(connection)["fit"]
+                last, before = ledger.last_ask(connection)
+                log = ledger.log(connection, None if together else given)
+                known = ledger.people(connection, given)
+            people = {person: context or known[person] for person, context in given.items()}
+            cohort = proposing.Cohort(people, log)
             arguments = self._key(_PROPOSE, before + 1), self._load(fit), method, cohort, candidates
             picks = list(proposing.pick(*arguments, count, repeat=repeat, together=together))
             with database.writing(self.path) as connection:
                 overtaken = ledger.asked_since(connection, last)
                 period = ledger.last_ask(connection)[1] + 1
-                ledger.enrol(connection, people)
+                ledger.enrol(connection, {person: new for person, new in given.items() if new})
                 for person, place, score in picks:
                     if person not in overtaken:
                         values = period, person, people[person], *candidates.row(place)[1:]
                         asks.append(ledger.add_ask(connection, [*values, rule, fit, score]))
-            people = {person: context for person, context in people.items() if person in overtaken}
+            given = {person: context for person, context in given.items() if person in overtaken}
         return asks
 
-    def _cohort(self, people: Source | None) -> dict[str, str]:
-        """Each person's context: from the table if it has any, or else as stored."""
+    def _everyone(self) -> dict[str, str]:
+        if not (everyone := self._read(ledger.people)):
+            raise ValueError("this study has no people yet: give some")
+        return everyone
+
+    def _cohort(self, people: Source | None) -> Mapping[str, str | None]:
+        """Each person's context from the table, or None where the stored one stands."""
         spec = self._form.spec
         if people is None:
-            if not (everyone := self._read(ledger.people)):
-                raise ValueError("this study has no people yet: give some")
-            return everyone
+            return dict.fromkeys(self._everyone())
         table = choices.read_table(spec, people, "people")
         if not spec.context or any(name in table for name in spec.context):
             return stored.people_of(spec, self.model.encoding, table)
@@ -249,7 +257,7 @@ class Study:
         table[self._person].require(
             np.array([key in known for key in keys]), "is new, so give their context too"
         )
-        return {key: known[key] for key in keys}
+        return dict.fromkeys(keys)
 
     @functools.cached_property
     def _candidates(self) -> Candidates:

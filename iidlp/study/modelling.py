@@ -4,7 +4,7 @@ from iidlp.host import plugins
 from iidlp.models import behaviour as constraints
 from iidlp.models import choice, discounting, logit, lotteries
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.lapse import with_lapse
+from iidlp.models.lapse import attentive, with_lapse
 from iidlp.models.model import Model
 from iidlp.models.structure import Structure
 from iidlp.study.spec import Parameter, Spec
@@ -24,7 +24,7 @@ READY: dict[str, tuple[Behaviour, tuple[str, ...]]] = {
 
 def ready_name(behaviour: Behaviour) -> str | None:
     """The ready behaviour that this one is, whatever has been fixed in it or added to it."""
-    function = getattr(behaviour.function, "attentive", behaviour.function)
+    function = attentive(behaviour)
     return next((name for name, (ready, _) in READY.items() if ready.function == function), None)
 
 
@@ -33,17 +33,10 @@ def attributes_of(spec: Spec, behaviour: Behaviour | None = None) -> tuple[str, 
     named = tuple(dict.fromkeys(name for option in spec.listed() for name in option.attributes))
     if behaviour is None:
         return named
-    function, ready = (
-        getattr(behaviour.function, "attentive", behaviour.function),
-        ready_name(behaviour),
-    )
-    known = (
-        READY[ready][1]
-        if ready
-        else function.names
-        if isinstance(function, logit.Linear)
-        else named
-    )
+    function = attentive(behaviour)
+    known = function.names if isinstance(function, logit.Linear) else named
+    if ready := ready_name(behaviour):
+        known = READY[ready][1]
     if unknown := [name for name in named if name not in known]:
         advice = f"its options have {' and '.join(known)}" if known else "name the price as design"
         raise ValueError(f"{spec.behaviour} has no attribute {unknown[0]!r}: {advice}")

@@ -1,7 +1,7 @@
 """Predictions for tables of any length, in chunks of one shape."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,22 +13,37 @@ from iidlp.base import trees
 from iidlp.base.blocks import doubled
 from iidlp.base.types import Answer, Array, Design, Draws, Hidden, Key
 from iidlp.inference.people import draw_people
-from iidlp.inference.predictive import draw_hidden, require_level
-from iidlp.information.cohort import log_mean
+from iidlp.inference.predictive import draw_hidden, quantiles, require_level
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.likelihood import under_each_draw
+from iidlp.models.likelihood import predictive_nll
 from iidlp.study import choices, expressions, tables
 from iidlp.study import encoding as encodings
-from iidlp.study.answers import Answers, Learnt
+from iidlp.study.answers import Answers
 from iidlp.study.choices import Rows
 from iidlp.study.columns import Table, header_of
 from iidlp.study.designs import Format
+from iidlp.study.learning import Learnt
 from iidlp.study.tables import Source
 
 _DRAWS = 1024
 _PEOPLE = 128
 _ROWS = 256
+
+
+class _Chunk(NamedTuple):
+    """Some people, padded to a count that recurs, and the rows that are put to them."""
+
+    draws: Draws
+    people: int  # without the padding
+    rows: NDArray[Any]
+    seats: NDArray[Any]  # each row's person, counted within the chunk
+
+    def blocks(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """The rows and their seats, in padded blocks."""
+        for start in range(0, len(self.rows), _ROWS):
+            part = slice(start, start + _ROWS)
+            yield np.resize(self.rows[part], _ROWS), np.resize(self.seats[part], _ROWS)
 
 
 def predict(
@@ -51,22 +66,17 @@ def predict(
         table, seats = rows.table, np.arange(len(rows))
     own, numbers = None, np.arange(len(table))
     if answers is not None:
-        if not (spec.person and fitted.model.individual):
-            raise ValueError("people's own answers matter only to a model with deviations")
-        firsts = np.unique(table.groups([spec.person]), return_index=True)[1]
-        roster = Table(
-            {header_of(name): table[name] for name in [spec.person, *spec.context]}
-        ).take(firsts)
-        earlier, _ = choices.read_answers(form, answers, roster, questions)
-        own = Answers.of(form, fitted.encoding, earlier)
-        known = pd.Index(earlier.table[spec.person].identifiers()[own.firsts()], dtype="str")
-        numbers = known.get_indexer(table[spec.person].identifiers())
-        numbers = np.where(numbers < 0, len(known) + np.arange(len(table)), numbers)
-    contexts = encodings.encode(fitted.encoding, table)
-    asked = None if rows is None else Answers(seats, seats, rows.designs, np.zeros(len(seats)))
-    estimates, outcomes, _ = assess(
-        fitted, jax.random.key(seed), contexts, numbers, own, asked, level
-    )
+        own, numbers = _earlier(fitted, table, answers, questions)
+    contexts, key = encodings.encode(fitted.encoding, table), jax.random.key(seed)
+    estimates, outcomes = [], np.zeros((len(seats), max(len(form.options), 1)))
+    for chunk in _chunks(fitted, key, contexts, numbers, own, seats):
+        estimates.append(_estimates(fitted, chunk, level))
+        if rows is None:
+            continue
+        for part, places in chunk.blocks():
+            designs = form.shape(rows.designs[part])
+            outcomes[part] = _outcomes(key, form.behaviour, chunk.draws, places, designs)
+    _require_finite(outcomes)
     person = spec.person if spec.person in table else None
     frame = pd.DataFrame({person: table[person].texts()[seats]} if person else {"row": seats + 1})
     if rows is not None:
@@ -75,44 +85,36 @@ def predict(
         frame = frame.join(pd.DataFrame(rows.designs, columns=form.names)) if not named else frame
         names = [f"p_{option.name}" for option in form.options] or ["expected_answer"]
         frame[names] = outcomes.astype(np.float32)
-    return pd.concat([frame, estimates.iloc[seats].reset_index(drop=True)], axis=1)
+    return pd.concat([frame, pd.concat(estimates).iloc[seats].reset_index(drop=True)], axis=1)
 
 
-def assess(
-    fitted: Learnt,
-    key: Key,
-    contexts: NDArray[Any],
-    numbers: NDArray[Any],
-    own: Answers | None,
-    asked: Answers | None,
-    level: float | None,
-) -> tuple[pd.DataFrame, NDArray[Any], NDArray[Any]]:
-    """Estimates [N] of people, then for the rows `asked` their outcomes [R, K] and NLL [R].
+def estimate(
+    key: Key, fitted: Learnt, contexts: NDArray[Any], own: Answers | None, level: float
+) -> pd.DataFrame:
+    """The hidden parameters of people who are numbered from 0 in `own`, with intervals."""
+    numbers = np.arange(len(contexts))
+    chunks = _chunks(fitted, key, contexts, numbers, own, numbers)
+    return pd.concat((_estimates(fitted, chunk, level) for chunk in chunks), ignore_index=True)
 
-    `numbers` name the people in `own`, and the people of `asked` are places in `contexts`.
-    Without a `level` there are no estimates.
-    """
-    form, behaviour, estimates = fitted.form, fitted.model.behaviour, []
-    seats = np.zeros(0, int) if asked is None else asked.people
-    outcomes, nll = np.zeros((len(seats), max(len(form.options), 1))), np.zeros(len(seats))
-    for first, draws, places in _chunks(fitted, key, contexts, numbers, own, seats):
-        if level is not None:
-            estimates.append(_estimates(fitted, draws, level).iloc[: len(contexts) - first])
-        for start in range(0, len(places), _ROWS):
-            assert asked is not None
-            part = np.resize(places[start : start + _ROWS], _ROWS)
-            answers = asked.answers[part].astype(np.int32 if form.options else float)
-            rows = seats[part] - first, form.shape(asked.designs[part]), answers
-            outcomes[part], nll[part] = _outcomes(key, behaviour, draws, *rows)
-    if not np.isfinite(outcomes).all():
-        row = int(np.argmin(np.isfinite(outcomes).all(1))) + 1
-        raise ValueError(f"the behaviour gives no finite prediction for question {row}")
-    return pd.concat(estimates) if estimates else pd.DataFrame(), outcomes, nll
+
+def score(key: Key, fitted: Learnt, data: Answers) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each row's predicted outcomes [R, K] and NLL [R], with its person taken as a stranger."""
+    form = fitted.form
+    new = np.r_[True, (np.diff(data.people) != 0) | np.diff(data.contexts, axis=0).any(1)]
+    outcomes, nll = np.zeros((len(data), max(len(form.options), 1))), np.zeros(len(data))
+    answers = data.answers.astype(np.int32 if form.options else float)
+    for chunk in _chunks(fitted, key, data.contexts[new], data.people[new], None, new.cumsum() - 1):
+        for part, places in chunk.blocks():
+            rows = form.behaviour, chunk.draws, places, form.shape(data.designs[part])
+            outcomes[part], nll[part] = _outcomes(key, *rows), _nll(*rows, answers[part])
+    _require_finite(outcomes)
+    return outcomes, nll
 
 
 def median_and_interval(draws: NDArray[Any], level: float) -> NDArray[Any]:
-    """[3, ...] from draws [S, ...]. A ratio of parameters has a median, but may have no mean."""
-    return np.quantile(draws, [0.5, (1 - level) / 2, (1 + level) / 2], axis=0, method="weibull")
+    """[3, ...] from draws [S, ...], in their own precision."""
+    require_level(level, len(draws))
+    return np.quantile(draws, quantiles(level, len(draws)), axis=0)
 
 
 def with_derived(fitted: Learnt, hidden: Hidden) -> dict[str, NDArray[Any]]:
@@ -124,6 +126,22 @@ def with_derived(fitted: Learnt, hidden: Hidden) -> dict[str, NDArray[Any]]:
     return values
 
 
+def _earlier(
+    fitted: Learnt, people: Table, answers: Source, questions: Source | None
+) -> tuple[Answers, NDArray[Any]]:
+    """These people's answers, and each person's number in them."""
+    spec = fitted.form.spec
+    if not (spec.person and fitted.model.individual):
+        raise ValueError("people's own answers matter only to a model with deviations")
+    firsts = np.unique(people.groups([spec.person]), return_index=True)[1]
+    roster = Table({header_of(name): people[name] for name in [spec.person, *spec.context]})
+    earlier, _ = choices.read_answers(fitted.form, answers, roster.take(firsts), questions)
+    own = Answers.of(fitted.form, fitted.encoding, earlier)
+    known = pd.Index(earlier.table[spec.person].identifiers()[own.firsts()], dtype="str")
+    numbers = known.get_indexer(people[spec.person].identifiers())
+    return own, np.where(numbers < 0, len(known) + np.arange(len(people)), numbers)
+
+
 def _chunks(
     fitted: Learnt,
     key: Key,
@@ -131,39 +149,37 @@ def _chunks(
     numbers: NDArray[Any],
     own: Answers | None,
     seats: NDArray[Any],
-) -> Iterator[tuple[int, Draws, NDArray[Any]]]:
-    """For each chunk of people: the first one's place, their draws, and their rows' places."""
+) -> Iterator[_Chunk]:
+    """`numbers` name the people in `own`, and `seats` are each row's place in `contexts`."""
     order = np.argsort(seats, kind="stable")
     firsts = np.arange(0, len(contexts), _PEOPLE)
     groups = np.split(order, np.searchsorted(seats[order], firsts[1:]))
-    for first, places in zip(firsts.tolist(), groups, strict=True):
-        part = np.resize(np.arange(first, min(first + _PEOPLE, len(contexts))), _PEOPLE)
+    for first, rows in zip(firsts.tolist(), groups, strict=True):
+        count = min(_PEOPLE, len(contexts) - first)
+        part = first + np.arange(_PEOPLE) % count
         cohort = jax.random.fold_in(key, first), fitted.model, fitted.fit.posterior, contexts[part]
-        theirs = own and own.take(np.isin(own.people, numbers[part]))
-        if theirs:
+        if theirs := own and own.take(np.isin(own.people, numbers[part])):
             history = theirs.history(fitted.form, doubled(len(theirs), 512))
             # The padding is strangers, who cost nothing.
-            people = np.where(part == first + np.arange(_PEOPLE), numbers[part], -1)
-            yield first, draw_people(*cohort, people, history, _DRAWS), places
+            people = np.where(np.arange(_PEOPLE) < count, numbers[part], -1)
+            draws = draw_people(*cohort, people, history, _DRAWS)
         else:
-            yield first, draw_hidden(*cohort, _DRAWS), places
+            draws = draw_hidden(*cohort, _DRAWS)
+        yield _Chunk(draws, count, rows, seats[rows] - first)
 
 
-def _estimates(fitted: Learnt, draws: Draws, level: float) -> pd.DataFrame:
+def _estimates(fitted: Learnt, chunk: _Chunk, level: float) -> pd.DataFrame:
     columns: dict[str, Any] = {}
-    for name, values in with_derived(fitted, draws).items():
-        ends = median_and_interval(values, level)
+    for name, values in with_derived(fitted, chunk.draws).items():
+        ends = median_and_interval(values[:, : chunk.people], level)
         columns |= dict(zip((name, f"{name}_lower", f"{name}_upper"), ends, strict=True))
     return pd.DataFrame(columns, dtype=np.float32)
 
 
 @jax.jit
-def _outcomes(
-    key: Key, behaviour: Behaviour, draws: Draws, seats: Array, designs: Design, answers: Answer
-) -> tuple[Array, Array]:
-    """Each row's chance of each answer or its mean answer, and the NLL of its given answer."""
-    draws = jax.tree.map(lambda leaf: leaf.T[seats], draws)
-    keys = trees.numbered_keys(key, trees.length(draws, "draws", axis=1))
+def _outcomes(key: Key, behaviour: Behaviour, draws: Draws, seats: Array, designs: Design) -> Array:
+    """Each row's chance of each answer, or its mean answer."""
+    keys = trees.numbered_keys(key, trees.length(draws, "draws"))
 
     def outcome(key: Key, hidden: Hidden, design: Design) -> list[Array]:
         answer = behaviour(hidden, design)
@@ -171,9 +187,24 @@ def _outcomes(
             return answer_kinds.probabilities_and_entropy(answer)[0]
         return [jnp.reshape(answer.sample(seed=key), 1).astype(float)]
 
-    each = jax.vmap(jax.vmap(outcome, (0, 0, None), 1), (None, 0, 0))(keys, draws, designs)
-    logs = under_each_draw(behaviour, draws, designs, answers)
-    return jnp.hstack([part.mean(-1) for part in each]), -jax.vmap(log_mean)(logs)
+    each = jax.vmap(jax.vmap(outcome, (0, 0, None), 1), (None, 0, 0))
+    return jnp.hstack([part.mean(-1) for part in each(keys, _by_row(draws, seats), designs)])
+
+
+@jax.jit
+def _nll(behaviour: Behaviour, draws: Draws, seats: Array, designs: Design, given: Answer) -> Array:
+    return predictive_nll(behaviour, _by_row(draws, seats), designs, given)
+
+
+def _by_row(draws: Draws, seats: Array) -> Hidden:
+    return jax.tree.map(lambda leaf: leaf.T[seats], draws)
+
+
+def _require_finite(outcomes: NDArray[Any]) -> None:
+    if not (finite := np.isfinite(outcomes).all(1)).all():
+        raise ValueError(
+            f"the behaviour gives no finite prediction for question {finite.argmin() + 1}"
+        )
 
 
 def _pairs(form: Format, people: Table, questions: Source) -> tuple[NDArray[Any], Rows]:

@@ -17,7 +17,8 @@ from iidlp.design.questions import Questions
 from iidlp.inference.fitting import Fit
 from iidlp.information.estimate import PerPerson
 from iidlp.study import stored
-from iidlp.study.answers import Answers, Learnt
+from iidlp.study.answers import Answers
+from iidlp.study.learning import Learnt
 from iidlp.study.stored import Candidates
 
 _MOST_PENDING = 256
@@ -88,7 +89,7 @@ def pick(
         picks, wanted, scores = jax.device_get((asked.candidate, asked.wanted, diagnostics.scores))
         scores = np.broadcast_to(scores.reshape(width, -1), places.shape)
         rows = zip(np.flatnonzero(wanted) // min(count, width), picks[wanted], strict=True)
-        for column, choice in dict.fromkeys(rows):
+        for column, choice in rows:
             yield (
                 people[seats[column]],
                 int(places[choice, column]),

@@ -13,9 +13,10 @@ from iidlp.base.types import Key
 from iidlp.inference.fitting import FitInfo
 from iidlp.inference.surfaces import Coordinates, Pilot
 from iidlp.study import encoding, fitting, stored
-from iidlp.study.answers import SAMPLER, Answers, fit_answers
+from iidlp.study.answers import Answers
 from iidlp.study.columns import Table
 from iidlp.study.fitted import FittedModel
+from iidlp.study.learning import SAMPLER, fit_answers
 from iidlp.study.spec import Spec
 from iidlp.study.stored import Candidates
 
@@ -57,11 +58,11 @@ def refit(
 ) -> tuple[FittedModel, FitInfo]:
     """Fits the answered rows of the log. `roster` is everyone's context."""
     seen = stored.context_table([*roster, *sorted({row["context"] for row in log} - set(roster))])
+    covariates, added = encoding.widen(first.encoding, seen)
     if is_pilot:
-        covariates, pilot = encoding.widen(first.encoding, seen), Pilot.of(first.fit)
+        pilot = Pilot.of(first.fit).with_features(first.model, added)
     else:
-        categories = [one.name for one in first.encoding if isinstance(one, encoding.Category)]
-        covariates, pilot = encoding.learn(seen, first.spec.context, categories), None
+        covariates, pilot = encoding.restandardise(covariates, seen), None
     fit, info = fit_answers(key, first.form, first.model, answers_of(covariates, log), pilot)
     return FittedModel(first.spec, covariates, fit), info
 

@@ -21,9 +21,10 @@ from iidlp.models.model import Model
 from iidlp.simulation.replay import replay_person
 from iidlp.study import choices, encoding, fitting, tables
 from iidlp.study import rules as rule_table
-from iidlp.study.answers import Answers, fit_answers
+from iidlp.study.answers import Answers
 from iidlp.study.designs import Format
 from iidlp.study.fitted import FittedModel
+from iidlp.study.learning import fit_answers
 from iidlp.study.spec import SpecSource, load_spec
 from iidlp.study.tables import Source
 

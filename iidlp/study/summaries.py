@@ -23,7 +23,7 @@ from iidlp.inference.predictive import network_bytes
 from iidlp.inference.surfaces import Surface, Surfaces
 from iidlp.models.model import Model, deviate
 from iidlp.study import encoding as encodings
-from iidlp.study.answers import Learnt
+from iidlp.study.learning import Learnt
 from iidlp.study.predictions import median_and_interval, with_derived
 
 _PEOPLE = 512

@@ -49,6 +49,11 @@ def read_results(workdir: Path) -> pd.DataFrame:
         results[name] = numbers
     if (repeated := results.duplicated([*run_columns(results), "period"])).any():
         raise ValueError(f"{path}, row {int(repeated.idxmax()) + 1}: an earlier row is repeated")
+    ends = last_period(results)
+    longest = ends.groupby(["setting", *swept_columns(results)])["period"].transform("max")
+    if (short := ends["period"] < longest).any():
+        row = int(short.idxmax()) + 1
+        raise ValueError(f"{path}, row {row}: the run stops before the others, so rows are missing")
     return results
 
 
@@ -78,11 +83,18 @@ def last_period(results: pd.DataFrame) -> pd.DataFrame:
     return results[results["period"] == last]
 
 
+def pool_settings(values: pd.Series) -> pd.Series:
+    """Each seed's mean over the index level `setting`, or NaN if it lacks a setting.
+
+    Settings that share a seed are not independent, so errors must be taken over these means.
+    """
+    return values.unstack("setting").mean(axis=1, skipna=False).rename(values.name)
+
+
 def paired_differences(results: pd.DataFrame, baseline: str) -> pd.DataFrame:
     """Final NLL minus the baseline's with the same setting, seed and swept values.
 
-    Returns `mean` and `sem` by label and setting. The setting `pooled` averages each seed over
-    the settings first, since settings that share a seed are not independent.
+    Returns `mean` and `sem` by label and setting, and for the setting `pooled`.
     """
     final = with_labels(last_period(results))
     match = [name for name in run_columns(results) if name != "method"]
@@ -90,7 +102,7 @@ def paired_differences(results: pd.DataFrame, baseline: str) -> pd.DataFrame:
     pairs = final[~is_baseline].merge(final[is_baseline], on=match, suffixes=("", "_baseline"))
     pairs["difference"] = pairs["nll"] - pairs["nll_baseline"]
     if pairs["setting"].nunique() > 1:
-        pooled = pairs.groupby(["label", "seed"], observed=True)["difference"].mean().reset_index()
-        pairs = pd.concat([pairs, pooled.assign(setting="pooled")])
+        pooled = pool_settings(pairs.set_index(["label", "setting", "seed"])["difference"])
+        pairs = pd.concat([pairs, pooled.dropna().reset_index().assign(setting="pooled")])
     grouped = pairs.groupby(["label", "setting"], observed=True, sort=False)["difference"]
     return grouped.agg(["mean", "sem"])

@@ -57,24 +57,17 @@ def run_all(
     """
     failed: dict[str, list[str]] = collections.defaultdict(list)
     pending: dict[concurrent.futures.Future[list[_Failure]], int] = {}
-    try:
-        for groups, size in batches:
-            if left := [g for g in groups if not all(_is_saved(plan.runs[n], workdir) for n in g)]:
-                future = pool.submit(_attempt, plan, Batch(left, size), workdir)
-                pending[future] = sum(map(len, left))
-        total = sum(pending.values())
-        with tqdm(total=total, unit="run", smoothing=0, disable=not total) as progress:
-            for future in concurrent.futures.as_completed(pending):
-                for failure in future.result():
-                    failed[failure.reason].append(failure.run)
-                    with (workdir / "errors.log").open("a", encoding="utf-8") as log:
-                        print(failure.run, failure.traceback, sep="\n", file=log)
-                progress.update(pending[future])
-    except concurrent.futures.BrokenExecutor:
-        return ["a worker died, perhaps for want of memory: resume with fewer --jobs"]
-    finally:
-        for future in pending:
-            future.cancel()
+    for groups, size in batches:
+        if left := [g for g in groups if not all(_is_saved(plan.runs[n], workdir) for n in g)]:
+            pending[pool.submit(_attempt, plan, Batch(left, size), workdir)] = sum(map(len, left))
+    total = sum(pending.values())
+    with tqdm(total=total, unit="run", smoothing=0, disable=not total) as progress:
+        for future in concurrent.futures.as_completed(pending):
+            for failure in future.result():
+                failed[failure.reason].append(failure.run)
+                with (workdir / "errors.log").open("a", encoding="utf-8") as log:
+                    print(failure.run, failure.traceback, sep="\n", file=log)
+            progress.update(pending[future])
     return [
         f"{len(names)} of {len(plan.runs)} runs failed, such as {names[0]}: {reason}"
         for reason, names in failed.items()

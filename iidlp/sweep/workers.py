@@ -11,12 +11,27 @@ import os
 import signal
 import sys
 import threading
-from typing import Any, cast
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import jax
 
 _LONG = 8  # batches for each worker
 _BYTES_PER_PROCESS = 2 * 2**30
+_T = TypeVar("_T")
+
+
+def run(work: Callable[[concurrent.futures.Executor], _T], count: int, batches: int) -> _T:
+    """Calls `work`, which must be able to resume, with the workers of `start`."""
+    pool = start(count, batches)
+    try:
+        return work(pool)
+    except concurrent.futures.BrokenExecutor:
+        warnings.warn("a process died, perhaps for want of memory, so threads go on", stacklevel=2)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return run(work, count, 0)
 
 
 def start(count: int, batches: int) -> concurrent.futures.Executor:
@@ -46,7 +61,8 @@ def _settle(shares: Any, options: dict[str, Any]) -> None:
     for name, own in jax.config.values.items():
         if options.get(name, own) != own:
             jax.config.update(name, options[name])
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # to end at once, without a traceback
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

@@ -1,5 +1,6 @@
 """What the two commands do: run a sweep in a work folder, and report on it."""
 
+import functools
 import json
 import urllib.parse
 from collections.abc import Mapping, Sequence
@@ -37,8 +38,8 @@ def run_sweep(
         draft.write_text(json.dumps(resolved, indent=2) + "\n", encoding="utf-8")
     batches = runner.cut(plan, placement)
     try:
-        with workers.start(placement.workers, len(batches)) as pool:
-            return runner.run_all(plan, batches, workdir, pool)
+        work = functools.partial(runner.run_all, plan, batches, workdir)
+        return workers.run(work, placement.workers, len(batches))
     finally:
         if placement.hosts == 1:
             _write_results(workdir, plan)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import iidlp
+from iidlp.design.criteria import random_scores
 from tests.helpers import KEY, SMALL_MODEL, Linear, measurement, random_designs, small_recipe
 
 CONTEXTS, CANDIDATES = np.random.default_rng(0).normal(size=(4, 3)), random_designs(0, 5)
@@ -55,7 +56,7 @@ def test_compiled_code_reports_overflow_and_keeps_the_history():
 
 def test_candidates_by_person_and_several_questions():
     candidates = random_designs(1, 5, 4)
-    method = iidlp.Method(None, iidlp.AttributeSum((0.0, 1.0)), iidlp.best_per_person)
+    method = iidlp.get_method("MaxVar").replace(selection=iidlp.best_per_person)
     _, questions, _ = iidlp.propose(
         KEY, start(method), CONTEXTS, iidlp.PerPerson(candidates), questions=2
     )
@@ -125,7 +126,7 @@ def test_wrong_shapes_are_named(contexts, candidates, options, message):
 
 
 def test_a_rule_that_picks_no_real_candidate_is_caught():
-    method = iidlp.Method(None, iidlp.random_scores, lambda key, period, _: (jnp.array([5]), None))
+    method = iidlp.Method(None, random_scores, lambda key, period, _: (jnp.array([5]), None))
     with pytest.raises(iidlp.StatusError, match="does not exist"):
         iidlp.propose(KEY, start(method), CONTEXTS, CANDIDATES)
 
@@ -140,7 +141,7 @@ def test_cohorts_of_other_sizes_do_not_compile_the_fit_again():
                 0.0, 0
             )
 
-    model, method = iidlp.Model(network=Linear(2)), iidlp.Method(Counted(), iidlp.random_scores)
+    model, method = iidlp.Model(network=Linear(2)), iidlp.Method(Counted(), random_scores)
     state = iidlp.init(KEY, model, method, start().history)
     for size in (2, 3):
         state, questions, _ = iidlp.propose(

@@ -82,7 +82,7 @@ def test_under_the_published_recipe_only_id_chooses_its_first_design():
 @pytest.mark.parametrize(
     ("parts", "reason"),
     [
-        ((None, iidlp.PredictiveEntropy()), "an estimate"),
+        ((None, iidlp.get_method("PreEntropy").criterion), "an estimate"),
         ((iidlp.MaximumLikelihood(), iidlp.InformationGain("nested")), "fresh"),
         ((iidlp.Laplace(), iidlp.InformationGain(), iidlp.Alternation()), "variational"),
     ],

@@ -28,16 +28,18 @@ def intervals(contexts=CONTEXTS, designs=DESIGNS, choices=CHOICES, mask=None):
 
 def test_it_recovers_a_bent_truth_in_any_units():
     plain = intervals()
-    mean, lower, upper = plain["risk_aversion"]
+    median, lower, upper = plain["risk_aversion"]
     truth = RISK_AVERSION[:200]
-    assert np.std(mean - truth) < 0.4 * truth.std()
+    assert np.std(median - truth) < 0.4 * truth.std()
     assert np.mean((lower < truth) & (truth < upper)) > 0.8
-    assert plain["rationality"].mean.mean() == pytest.approx(1.5, rel=0.25)
+    assert plain["rationality"].median.mean() == pytest.approx(1.5, rel=0.25)
 
     contexts = CONTEXTS * [1e4, 1e-3, 1] + [5e4, 0, 2000]
     rescaled = intervals(contexts, DESIGNS * [0.01, 1e-4])  # Percentages become fractions.
     for name, interval in plain.items():
-        error = abs(rescaled[name].mean / 100 - interval.mean) / (interval.upper - interval.lower)
+        error = abs(rescaled[name].median / 100 - interval.median) / (
+            interval.upper - interval.lower
+        )
         assert error.mean() < 0.12
 
 
@@ -55,10 +57,10 @@ def test_awkward_histories_give_finite_intervals(case):
         mask = np.arange(600) < (case == "one answer")
     history = iidlp.make_history(contexts, DESIGNS, choices, mask=mask)
     fit, _ = iidlp.fit(KEY, iidlp.Model(), iidlp.Bayes(), history)
-    for mean, lower, upper in iidlp.credible_intervals(
+    for median, lower, upper in iidlp.credible_intervals(
         KEY, iidlp.Model(), fit.posterior, contexts[:200]
     ).values():
-        assert np.isfinite(mean).all()
+        assert np.isfinite(median).all()
         assert np.all(lower < upper)
 
 
@@ -81,8 +83,8 @@ def test_a_behaviour_without_units_finds_parameters_far_from_one():
     truth = 100 + 8 * CONTEXTS[:, 0]
     history = iidlp.make_history(CONTEXTS, prices, RNG.random(600) < special.expit(truth - prices))
     fit, _ = iidlp.fit(KEY, model, iidlp.Bayes(), history)
-    mean = iidlp.credible_intervals(KEY, model, fit.posterior, CONTEXTS)["level"].mean
-    assert np.sqrt(np.mean((mean - truth) ** 2)) < 1.5
+    median = iidlp.credible_intervals(KEY, model, fit.posterior, CONTEXTS)["level"].median
+    assert np.sqrt(np.mean((median - truth) ** 2)) < 1.5
 
 
 def test_bad_sampling_is_reported():

@@ -141,8 +141,8 @@ def test_newton_learns_a_network_s_bend():
     history = iidlp.make_history(x, np.ones(3000), abs(x[:, 0]) + random.normal(size=3000))
     model, probes = iidlp.Model(measurement), np.c_[[-1.5, -0.7, 0, 0.7, 1.5], np.zeros(5)]
     fit, _ = iidlp.fit(KEY, model, iidlp.Newton(), history)
-    mean, lower, upper = iidlp.credible_intervals(KEY, model, fit.posterior, probes)["level"]
-    np.testing.assert_allclose(mean, abs(probes[:, 0]), atol=0.2)
+    median, lower, upper = iidlp.credible_intervals(KEY, model, fit.posterior, probes)["level"]
+    np.testing.assert_allclose(median, abs(probes[:, 0]), atol=0.2)
     assert (upper - lower < 0.4).all()
 
 

@@ -251,3 +251,28 @@ def test_a_study_outgrows_a_pilot_of_young_strangers(tmp_path):
     found = live.model.predict(pd.DataFrame({"age": [40, 65]}))["valuation"]
     np.testing.assert_allclose(found, 20 * np.exp([0.4, 0.9]), rtol=0.12)
     assert live.report().estimates.loc[("valuation", "age: per unit"), "lower"] > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*has not seen")
+def test_a_study_learns_a_new_category_and_keeps_what_the_pilot_knew(tmp_path):
+    random, worth = np.random.default_rng(0), {"north": 10, "south": 20, "west": 40}
+
+    def answered(rows):
+        valuation = rows["region"].map(worth) * np.exp(0.5 * rows["x"])
+        bought = valuation - rows["price"] > random.logistic(0, 1, len(rows))
+        return rows.assign(answer=np.where(bought, "buy", "decline"))
+
+    spec = {"behaviour": "posted_price", "design": "price", "options": ["buy", "decline"]}
+    spec |= {"context": ["region", "x"], "form": "linear", "individual": False}
+    spec |= {"parameters": {"sharpness": "shared"}}
+    rows = pd.DataFrame({"x": random.uniform(-1, 1, 500), "price": random.uniform(3, 35, 500)})
+    pilot = study.fit(spec, answered(rows.assign(region=["north", "south"] * 250)), held_out=0)
+    people = pd.DataFrame({"person": range(20), "region": "west", "x": 0.0})
+    prices = pd.DataFrame({"price": np.linspace(15, 60, 10)})
+    live = Study.create(tmp_path / "s.db", pilot=pilot.model, people=people, questions=prices)
+    live.propose(count=10, rule="random")
+    live.record(answered(live.export()))
+    probes = pd.DataFrame({"region": ["north", "south", "south", "west"], "x": [0, 0, 1, 0]})
+    found = live.refit().predict(probes)["valuation"]
+    np.testing.assert_allclose(found[:3], pilot.model.predict(probes[:3])["valuation"], rtol=0.015)
+    assert found[3] == pytest.approx(40, rel=0.05)

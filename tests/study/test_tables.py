@@ -236,6 +236,16 @@ def test_a_design_may_draw_on_every_table_and_the_answers_own_comes_first():
     )
 
 
+def test_new_categories_never_take_a_study_past_its_limits():
+    def people(first, count):
+        codes = [f"c{number}" for number in range(first, first + count)]
+        return tables.read(pd.DataFrame(dict.fromkeys("abc", codes)), "people", "abc")
+
+    wider, added = encoding.widen(encoding.learn(people(0, 150), "abc", ()), people(150, 100))
+    assert [one.width for one in wider] == [199, 152, 149]
+    assert added == [149] * 50 + [298] * 3
+
+
 def test_an_outlier_does_not_erase_a_covariate():
     table = tables.read(pd.DataFrame({"income": [*range(1000, 1100), 999999999]}), "people", [])
     with pytest.warns(UserWarning, match="far from the values fitted"):

@@ -1,6 +1,7 @@
 """One sweep gives the same runs however it is placed: in batches, on devices and on hosts."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -36,7 +37,9 @@ def start(folder, *arguments, **environment):
     fields = [f"--config.{field}" for field in FIELDS]
     command = [sys.executable, "-m", "iidlp", "run", "--workdir=out", *fields, *arguments]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, cwd=folder, env=os.environ | environment, **quiet)
+    return subprocess.Popen(
+        command, cwd=folder, env=os.environ | environment, process_group=0, **quiet
+    )
 
 
 def finish(folder, *processes, status=0):
@@ -78,17 +81,25 @@ def test_a_killed_sweep_resumes(plain, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the workers are threads")
-def test_processes_end_with_the_launcher_and_give_the_threads_results(plain, tmp_path):
-    arguments = "--jobs=2", "--config.seeds=16"
-    with start(tmp_path, *arguments, DELAY="0.5") as process:
-        while not list(tmp_path.glob("out/histories/A.*")) and process.poll() is None:
+def test_a_sweep_in_processes_survives_every_kind_of_end(plain, tmp_path):
+    def interrupt(end):
+        before = len(list(tmp_path.glob("out/histories/A.*")))
+        process = start(tmp_path, "--jobs=2", "--config.seeds=24", DELAY="0.2")
+        while len(list(tmp_path.glob("out/histories/A.*"))) == before and process.poll() is None:
             time.sleep(0.05)
-        assert str(process.pid) not in {path.name for path in tmp_path.glob("pids/*")}
-        process.kill()
-        process.communicate(timeout=30)  # The workers hold its standard error until they end.
-    assert len(list(tmp_path.glob("out/histories/A.*"))) < 16
-    results = finish(tmp_path, start(tmp_path, *arguments))
-    assert results["seed"].nunique() == 16
+        worker = max(tmp_path.glob("pids/*"), key=lambda path: path.stat().st_mtime_ns)
+        assert int(worker.name) != process.pid
+        end(process.pid, int(worker.name))
+        errors = process.communicate(timeout=200)[1]  # Workers hold the pipe until they end.
+        assert "Traceback" not in errors
+        return process.returncode, errors
+
+    assert interrupt(lambda launcher, _: os.kill(launcher, signal.SIGKILL))[0] == -signal.SIGKILL
+    assert interrupt(lambda launcher, _: os.killpg(launcher, signal.SIGINT))[0] == 130
+    status, errors = interrupt(lambda _, worker: os.kill(worker, signal.SIGKILL))
+    assert (status, "threads go on" in errors) == (0, True)
+    results = finish(tmp_path)
+    assert results["seed"].nunique() == 24
     pd.testing.assert_frame_equal(results[: len(plain)], plain, atol=1e-6)
 
 

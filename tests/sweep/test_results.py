@@ -29,6 +29,12 @@ def test_differences_are_paired_by_seed(table):
         )
 
 
+def test_only_seeds_that_have_every_setting_are_pooled(table):
+    pooled = results.paired_differences(table.query("setting == 'A' or seed < 3"), "Random")
+    expected = (FINAL[:, 0, :3] - FINAL[:, 1, :3]).mean()
+    assert pooled["mean"]["Ours", "pooled"] == pytest.approx(expected)
+
+
 def test_the_table_and_the_curves_show_mean_and_sd(table):
     text = tables.summary(table, "Random")
     assert f"{FINAL[1, 0].mean():.3f} ± {FINAL[1, 0].std(ddof=1):.3f} | 4.000" in text
@@ -57,6 +63,7 @@ def test_results_survive_a_spreadsheet(table, tmp_path):
         ),
         (lambda t: pd.concat([t, t[:1]]), "row 49: an earlier row is repeated"),
         (lambda t: t.replace({"Ours": ""}), "row 1: no setting or no method"),
+        (lambda t: t[:-1], "row 47: the run stops before the others"),
         (lambda t: t[:0], "no results"),
     ],
 )

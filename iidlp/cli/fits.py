@@ -1,0 +1,134 @@
+"""The commands for tables of answers, and those of the tutorial."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from iidlp import study as library
+from iidlp.cli.outputs import claim, emit
+
+
+def fit(
+    spec: str,
+    answers: str,
+    *,
+    people: str | None = None,
+    questions: str | None = None,
+    workdir: str = "fit",
+    held_out: float = 0.2,
+    level: float = 0.9,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> None:
+    """Fits a model to a table of choices, and saves it with a report, draws and figures.
+
+    Args:
+        spec: A TOML file that names the columns and the model.
+        answers: A CSV, TSV or Parquet file with a row per answer, per option or per person.
+        people: A table of contexts, joined on the person column.
+        questions: A table of designs, joined on the question column.
+        workdir: The folder to write to.
+        held_out: The share of people to test on. 0 skips the test.
+        level: Of the intervals.
+        seed: Of the split and the fits.
+        overwrite: Whether to replace an earlier fit in the folder.
+    """
+    outputs = [Path(workdir, name) for name in library.Report.FILES]
+    claim(outputs, overwrite, spec, answers, people, questions)
+    report = library.fit(
+        spec, answers, people=people, questions=questions, held_out=held_out, level=level, seed=seed
+    )
+    report.save(workdir)
+    print(report, f"The model, its draws and the figures are in {workdir}", sep="\n")
+
+
+def predict(
+    model: str,
+    people: str,
+    *,
+    questions: str | None = None,
+    answers: str | None = None,
+    out: str | None = None,
+    level: float = 0.9,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> None:
+    """Gives new people's hidden parameters, and their chance of each answer.
+
+    Args:
+        model: A model.npz from `iidlp fit`.
+        people: A row per person. If its rows hold designs too, each row is predicted.
+        questions: Questions to put to everyone.
+        answers: These people's earlier answers, to learn their own deviations from.
+        out: The file to write. By default, standard output.
+        level: Of the intervals.
+        seed: Of the draws.
+        overwrite: Whether to replace the file.
+    """
+    claim([out], overwrite, model, people, questions, answers)
+    fitted = library.load_model(model)
+    emit(fitted.predict(people, questions, answers=answers, level=level, seed=seed), out)
+
+
+def replay(
+    spec: str,
+    answers: str,
+    *,
+    people: str | None = None,
+    questions: str | None = None,
+    workdir: str = "replay",
+    rules: Sequence[str] = ("adaptive", "random"),
+    most: int = 10,
+    splits: int = 2,
+    held_out: float = 1 / 3,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> None:
+    """Compares design rules offline, on people who have answered many questions.
+
+    Args:
+        spec: As for `iidlp fit`.
+        answers: As for `iidlp fit`.
+        people: As for `iidlp fit`.
+        questions: As for `iidlp fit`.
+        workdir: The folder to write to.
+        rules: adaptive, random or module:name.
+        most: How many questions each person is asked.
+        splits: How many times to split the people and their answers afresh.
+        held_out: The share of people who are tested, and of their answers that are predicted.
+        seed: That of the first split.
+        overwrite: Whether to replace an earlier replay in the folder.
+    """
+    outputs = [Path(workdir, name) for name in library.Replay.FILES]
+    claim(outputs, overwrite, spec, answers, people, questions)
+    result = library.replay(
+        spec,
+        answers,
+        people=people,
+        questions=questions,
+        rules=rules,
+        most=most,
+        splits=splits,
+        held_out=held_out,
+        seed=seed,
+    )
+    result.save(workdir)
+    print("NLL of held-out answers ± standard error, clustered by person:\n", result, sep="\n")
+    print(f"The results and the figure are in {workdir}")
+
+
+def example(folder: str) -> None:
+    """Writes a small simulated study for the tutorial.
+
+    Args:
+        folder: A new or empty folder.
+    """
+    library.write_example(folder)
+
+
+def respond(asks: str) -> None:
+    """Prints a proposal of the example study with its simulated people's choices filled in.
+
+    Args:
+        asks: The file that `iidlp study propose` wrote.
+    """
+    emit(library.respond(asks), None)

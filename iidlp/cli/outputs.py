@@ -1,0 +1,35 @@
+"""Where a command's tables go."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from iidlp.study import tables
+
+
+def claim(outputs: Sequence[str | Path | None], overwrite: bool, *inputs: str | None) -> None:
+    """Refuses, before any work is done, to write where that would lose something or must fail."""
+    taken = {Path(name).expanduser().resolve() for name in inputs if name}
+    for name in filter(None, outputs):
+        tables.is_parquet(path := Path(name).expanduser().resolve())
+        if path in taken:
+            raise ValueError(f"{name} is another of this command's files: choose another name")
+        if path.exists() and not overwrite:
+            raise ValueError(f"{name} exists: choose another name, or pass --overwrite")
+        folder = next(folder for folder in path.parents if folder.exists())
+        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise ValueError(
+                f"cannot write {name}: it is not a file in a folder that can be written"
+            )
+        taken.add(path)
+
+
+def emit(frame: pd.DataFrame, out: str | None) -> None:
+    """Writes a table to the file `out`, or else to standard output."""
+    if out:
+        tables.write(frame, out)
+    else:
+        sys.stdout.write(tables.as_csv(frame))
