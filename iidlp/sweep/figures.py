@@ -28,11 +28,10 @@ def learning_curves(results: pd.DataFrame, setting: str) -> Figure:
         for number, label in enumerate(labelled["label"].cat.categories):
             if label in curves.index:
                 mean, spread = (curves.loc[label, column] for column in ("mean", "std"))
-                style = {"color": _TAB20[number % 20], "linestyle": _DASHES[number // 10 % 4]}
-                axes.plot(mean, marker=".", label=label, **style)
-                axes.fill_between(
-                    mean.index, mean - spread, mean + spread, alpha=0.12, lw=0, **style
-                )
+                colour, dashes = _TAB20[number % 20], _DASHES[number // 10 % 4]
+                axes.plot(mean, marker=".", label=label, color=colour, linestyle=dashes)
+                band = mean - spread, mean + spread
+                axes.fill_between(mean.index, *band, alpha=0.12, lw=0, color=colour)
         # Early errors can be many times the late ones, which are the ones to compare.
         axes.set(yscale="log", ylim=(curves["mean"].min() * 0.85, curves["mean"].max() * 1.2))
         axes.yaxis.set_major_locator(_log_ticks(*axes.get_ylim()))

@@ -45,6 +45,12 @@ def test_the_table_and_the_curves_show_mean_and_sd(table):
     np.testing.assert_allclose(heights, FINAL.mean(2).T.ravel())
 
 
+def test_more_methods_than_colours_can_be_saved(table, tmp_path):
+    many = pd.concat(table.assign(method=table["method"] + str(number)) for number in range(7))
+    figures.save(figures.learning_curves(many, "A"), tmp_path / "curves")
+    assert (tmp_path / "curves.pdf").read_bytes().startswith(b"%PDF")
+
+
 def test_results_survive_a_spreadsheet(table, tmp_path):
     text = (
         table.rename(columns=str.upper).to_csv(index=False, lineterminator="\r\n") + ",,,,,,,\r\n"
