@@ -26,6 +26,14 @@ def _docstring_names(doctest_namespace):
     doctest_namespace.update(distrax=distrax, iidlp=iidlp, jax=jax, jnp=jnp)
 
 
+@pytest.fixture(autouse=True)
+def _room_for_programs():
+    """Compiled programs hold memory maps, and Linux aborts a process that has 65,530 of those."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+
+
 def _data(name):
     folder = Path(os.environ.get("IIDLP_DATA", Path(__file__).parent.parent / "shared" / "data"))
     if not (folder / name).is_dir():

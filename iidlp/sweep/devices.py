@@ -18,8 +18,8 @@ _AXIS = "runs"
 _BYTES_PER_RUN = 2**29
 _MOST_PER_DEVICE = 256
 
-_LOCKS: dict[Any, threading.Lock] = {}
-_PROGRAMS: dict[Any, Any] = {}
+LIVE_FAMILIES = 8
+"""How many kinds of run are kept compiled. Each takes thousands of Linux's 65,530 memory maps."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,16 +75,22 @@ def compiled(function: Callable[..., Tree], *batches: Tree, **static: Any) -> An
     """
     leaves, structure = jax.tree.flatten(batches)
     signature = function, structure, tuple(map(jax.typeof, leaves)), tuple(static.items())
-    with _LOCKS.setdefault(signature, threading.Lock()):
-        if signature not in _PROGRAMS:
+    lock, kept = _slot(signature)
+    with lock:
+        if not kept:
             mapped = functools.partial(_on_one_device, functools.partial(function, **static))
             if jax.local_device_count() > 1:
                 mesh, spec = _sharding().mesh, _sharding().spec
                 mapped = jax.shard_map(
                     mapped, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
                 )
-            _PROGRAMS[signature] = jax.jit(mapped).lower(*batches).compile()
-        return _PROGRAMS[signature]
+            kept.append(jax.jit(mapped).lower(*batches).compile())
+        return kept[0]
+
+
+@functools.lru_cache(3 * LIVE_FAMILIES)  # to start, to advance and to score
+def _slot(signature: Any) -> tuple[threading.Lock, list[Any]]:
+    return threading.Lock(), []
 
 
 def _on_one_device(function: Callable[..., Tree], *batches: Tree) -> Tree:

@@ -11,7 +11,7 @@ import jax
 from tqdm import tqdm
 
 from iidlp.sweep import collecting, store
-from iidlp.sweep.devices import Placement
+from iidlp.sweep.devices import LIVE_FAMILIES, Placement
 from iidlp.sweep.plan import Plan, Run
 
 
@@ -29,7 +29,7 @@ class _Failure(NamedTuple):
 
 
 def cut(plan: Plan, placement: Placement) -> list[Batch]:
-    """This host's batches.
+    """This host's batches, with a few kinds of run at a time taking turns.
 
     They are cut from the whole plan, so that all hosts agree and a resumed sweep has the same
     shapes, and so the same rounding.
@@ -44,8 +44,8 @@ def cut(plan: Plan, placement: Placement) -> list[Batch]:
         own = family[(placement.host - number) % placement.hosts :: placement.hosts]
         size = placement.batch_size(max(len(own), 1))
         for turn, first in enumerate(range(0, len(own), size)):
-            batches.append((turn, Batch(own[first : first + size], size)))
-    return [batch for _, batch in sorted(batches)]
+            batches.append((number // LIVE_FAMILIES, turn, Batch(own[first : first + size], size)))
+    return [batch for *_, batch in sorted(batches)]
 
 
 def run_all(

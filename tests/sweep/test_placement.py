@@ -81,7 +81,11 @@ def test_a_killed_sweep_resumes(plain, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the workers are threads")
-def test_a_sweep_in_processes_survives_every_kind_of_end(plain, tmp_path):
+def test_a_sweep_in_processes_survives_every_kind_of_end(plain, tmp_path, request):
+    # Tests that run in the background inherit an ignored SIGINT, and would pass that on.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def interrupt(end):
         before = len(list(tmp_path.glob("out/histories/A.*")))
         process = start(tmp_path, "--jobs=2", "--config.seeds=24", DELAY="0.2")
