@@ -43,7 +43,7 @@ def sweeps() -> parts.Rows:
             "sweeps.sweep", config="default", methods=method, evaluator="mle", seeds=_SEEDS.value
         )
         times = {"compile and first batch": found.compile, "steady": found.steady}
-        yield {"method": method, "seeds": _SEEDS.value, **times, "NLL": found.values.item()}
+        yield {"method": method, "seeds": _SEEDS.value, **times, "NLL": found.values[0].item()}
 
 
 def main(argv: list[str]) -> int:

@@ -81,12 +81,16 @@ def loops(options: Options) -> Rows:
             "sweeps.sweep", config="published", seeds=seeds, keep=keep, data=data, **fields
         )
         ours = dataclasses.replace(ours, steady=ours.steady / seeds)
-        yield _row(work, "iidlp", ours) | {"NLL": ours.values.item()}
+        yield _row(work, "iidlp", ours) | {"NLL": ours.values[0].item()}
         if options.has("yardstick"):
             script = str(options.yardstick)
             peer = measure("yardstick.sweep", script=script, data=data, method=method, seeds=theirs)
             peer = dataclasses.replace(peer, steady=peer.steady / theirs)
-            yield _row(work, "yardstick", peer) | _against(ours, peer) | {"NLL": peer.values.item()}
+            yield (
+                _row(work, "yardstick", peer)
+                | _against(ours, peer)
+                | {"NLL": peer.values[0].item()}
+            )
 
 
 def placement(options: Options) -> Rows:

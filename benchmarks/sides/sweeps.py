@@ -36,8 +36,8 @@ def sweep(config: str, seeds: int, keep: str = "", batch: int = 0, **fields: obj
     with tempfile.TemporaryDirectory() as folder:
         run(Path(folder), seeds=size * placement.workers, first_seed=10**6)
 
-    def call(_: int) -> object:
+    def call(number: int) -> object:
         with tempfile.TemporaryDirectory() as folder:
-            return run(Path(keep or folder), seeds=seeds)
+            return run(Path(keep if keep and number == 0 else folder), seeds=seeds)
 
     return call
