@@ -48,6 +48,7 @@ def predict(
     questions: str | None = None,
     answers: str | None = None,
     out: str | None = None,
+    trust: Sequence[str] = (),
     level: float = 0.9,
     seed: int = 0,
     overwrite: bool = False,
@@ -60,12 +61,13 @@ def predict(
         questions: Questions to put to everyone.
         answers: These people's earlier answers, to learn their own deviations from.
         out: The file to write. By default, standard output.
+        trust: Modules that the model may import, if its behaviour is your own module:name.
         level: Of the intervals.
         seed: Of the draws.
         overwrite: Whether to replace the file.
     """
     claim([out], overwrite, model, people, questions, answers)
-    fitted = library.load_model(model)
+    fitted = library.load_model(model, trust=trust)
     emit(fitted.predict(people, questions, answers=answers, level=level, seed=seed), out)
 
 

@@ -4,14 +4,39 @@ import ast
 import hashlib
 import importlib
 import importlib.util
+import shlex
 import sys
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+Trust: TypeAlias = str | Collection[str]
+"""The module, or the modules, that a stored file may import."""
 
 
 def is_plugin(name: str) -> bool:
     """Whether `name` has the form `module:name`."""
     return ":" in name
+
+
+def require_trusted(name: str, trust: Trust, source: str) -> None:
+    """Refuses a plug-in that a stored file names, unless the user has named its module too.
+
+    A module that is imported already, `__main__` included, needs trust like any other: the file
+    would still choose which of its objects is called.
+
+    Args:
+        name: A built-in name, which is always accepted, or `module:name`.
+        trust: The modules that the user named in this call.
+        source: What the error calls the file.
+    """
+    module = name.partition(":")[0]
+    trusted = [trust] if isinstance(trust, str) else trust
+    if is_plugin(name) and module not in [one.partition(":")[0] for one in trusted]:
+        raise ValueError(
+            f"{source} uses {name!r}, so opening it would run the module {module!r}. If you trust "
+            f'that code, pass --trust={shlex.quote(module)}, or in Python trust=["{module}"]'
+        )
 
 
 def load(name: str) -> Any:

@@ -12,7 +12,7 @@ import pandas as pd
 from flax import traverse_util
 
 from iidlp.base.version import VERSION
-from iidlp.host import files
+from iidlp.host import files, plugins
 from iidlp.inference.fitting import Fit
 from iidlp.inference.forms import Linearised, hierarchy_of
 from iidlp.inference.posteriors import Individuals
@@ -99,12 +99,21 @@ def warn_if_unreachable(spec: Spec) -> None:
         warnings.warn(message, stacklevel=3)
 
 
-def load_model(path: str | Path) -> FittedModel:
-    """Opens a saved model. A behaviour named as `module:name` is imported."""
-    return from_arrays(files.read_arrays(Path(path).expanduser()), str(path))
+def load_model(path: str | Path, *, trust: plugins.Trust = ()) -> FittedModel:
+    """Opens a saved model, and runs no code that `trust` does not name.
+
+    Args:
+        path: A `model.npz` that `FittedModel.save` or `iidlp fit` wrote.
+        trust: The module of the model's behaviour, if that is your own `module:name`, or a list
+            of modules that holds it.
+
+    Returns:
+        The model, ready to `predict` or to be a study's pilot.
+    """
+    return from_arrays(files.read_arrays(Path(path).expanduser()), str(path), trust)
 
 
-def from_arrays(arrays: dict[str, Any], name: str) -> FittedModel:
+def from_arrays(arrays: dict[str, Any], name: str, trust: plugins.Trust = ()) -> FittedModel:
     """The model in the arrays of its file, which is called `name` in errors."""
     text = str(arrays.pop("record", ""))
     try:
@@ -115,6 +124,7 @@ def from_arrays(arrays: dict[str, Any], name: str) -> FittedModel:
         scaling, weights, latents = (parts[part] for part in ("scaling", "weights", "latents"))
     except (msgspec.MsgspecError, KeyError, TypeError) as error:
         raise ValueError(f"{name} is not a saved iidlp model") from error
+    plugins.require_trusted(record.spec.behaviour, trust, name)
     model = modelling.build_model(record.spec)
     if model.behaviour.parameters != record.parameters:
         raise ValueError(
