@@ -22,6 +22,7 @@ from absl import flags
 
 from iidlp.base.version import VERSION
 from iidlp.cli import commands, runtime
+from iidlp.host import plugins
 
 _COMMANDS = {
     "sweeps": ["run", "report"],
@@ -33,6 +34,8 @@ _MODULES = {name: module for module, names in _COMMANDS.items() for name in name
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. A fault is one line on standard error."""
+    if argv is None:  # The process is this command's own.
+        plugins.leave_current_folder()
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name == "study":
         name, arguments = " ".join([name, *arguments[:1]]), arguments[1:]
@@ -44,7 +47,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise ValueError(f"unknown command {name!r}: choose from {', '.join(_MODULES)}")
         module = importlib.import_module(f"iidlp.cli.{_MODULES[name]}")
         runtime.configure()
-        sys.path.insert(0, "")  # so that module:name finds a file in the current folder
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: runtime.complain(f"warning: {message}")
             more = module.field_flags() if name == "run" else {}

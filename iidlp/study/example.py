@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from iidlp.host import files
 from iidlp.study import tables
 from iidlp.study.tables import Source
 
@@ -53,7 +54,7 @@ def write_example(folder: str | Path) -> None:
     written = {"questions": questions, "pilot": respond(pilot), "people": people[60:]}
     for name, frame in written.items():
         tables.write(frame.drop(columns="rate", errors="ignore"), folder / f"{name}.csv")
-    (folder / "spec.toml").write_text(SPEC, encoding="utf-8")
+    files.write_text(folder / "spec.toml", SPEC)
 
 
 def respond(asks: Source) -> pd.DataFrame:

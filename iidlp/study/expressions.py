@@ -40,8 +40,10 @@ def evaluate(expression: str, values: Mapping[str, Any]) -> NDArray[Any]:
         )
 
     try:
-        tree = ast.parse(expression.strip(), mode="eval").body
+        with np.errstate(all="ignore"):
+            result = visit(ast.parse(expression.strip(), mode="eval").body)
     except SyntaxError as error:
         raise ValueError(f"cannot read the expression {expression!r}: {error.msg}") from None
-    with np.errstate(all="ignore"):
-        return np.broadcast_to(visit(tree), np.shape(next(iter(values.values()))))
+    except (RecursionError, MemoryError, OverflowError):
+        raise ValueError(f"the expression {expression[:60]!r}... is too long") from None
+    return np.broadcast_to(result, np.shape(next(iter(values.values()))))

@@ -1,10 +1,21 @@
 """The figures of a fit and of a replay."""
 
+from pathlib import Path
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from iidlp.host import files
+
 MOST_COVARIATES = 12
+"""More panels than this in a row could not be read."""
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Replaces an image file."""
+    with files.replacing(path) as draft:
+        figure.savefig(draft, dpi=130)
 
 
 def calibration(bins: pd.DataFrame) -> Figure:

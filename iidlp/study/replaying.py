@@ -86,7 +86,7 @@ class Replay:
         folder = Path(folder).expanduser()
         tables.write(self.curve, folder / "results.csv")
         tables.write(self.people, folder / "by_person.csv")
-        plots.replay(self.curve).savefig(folder / "replay.png", dpi=130)
+        plots.save(plots.replay(self.curve), folder / "replay.png")
 
 
 def replay(

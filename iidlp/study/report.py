@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from iidlp.host import files
 from iidlp.study import summaries, tables
 from iidlp.study.fitted import FittedModel
 
@@ -70,14 +71,17 @@ class Report:
 
         folder = Path(folder).expanduser()
         self.model.save(folder / "model.npz")
-        (folder / "report.md").write_text(str(self), encoding="utf-8")
+        files.write_text(folder / "report.md", str(self))
         tables.write(self.estimates.reset_index(), folder / "estimates.csv")
         names = [p if q == "typical" else f"{p} ({q})" for p, q in self.draws.columns]
         tables.write(self.draws.set_axis(names, axis=1), folder / "draws.csv")
-        for name in _FIGURES:  # They would describe another model.
-            (folder / name).unlink(missing_ok=True)
+        figures = {}
         if self.calibration is not None:
-            plots.calibration(self.calibration).savefig(folder / "calibration.png", dpi=130)
+            figures["calibration.png"] = plots.calibration(self.calibration)
         if not self.curves.empty:
-            figure = plots.curves(summaries.intervals(self.curves, self.level))
-            figure.savefig(folder / "parameters.png", dpi=130)
+            figures["parameters.png"] = plots.curves(summaries.intervals(self.curves, self.level))
+        for name in _FIGURES:
+            if name in figures:
+                plots.save(figures[name], folder / name)
+            else:  # An earlier one would describe another model.
+                (folder / name).unlink(missing_ok=True)

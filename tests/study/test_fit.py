@@ -47,7 +47,10 @@ def test_a_behaviour_of_one_s_own_gives_least_squares_in_raw_units(tmp_path):
         ends = (report.estimates.loc["slope", quantity] - fitted[k]) / errors[k]
         np.testing.assert_allclose(ends, [0, -1.645, 1.645], atol=0.15)
     report.model.save(tmp_path / "model.npz")
-    predicted = study.load_model(tmp_path / "model.npz").predict(rows[:5])
+    for trust in ((), "distrax", __name__[:-1]):  # although the module is imported already
+        with pytest.raises(ValueError, match=f"--trust={__name__}"):
+            study.load_model(tmp_path / "model.npz", trust=trust)
+    predicted = study.load_model(tmp_path / "model.npz", trust=[__name__]).predict(rows[:5])
     np.testing.assert_allclose(predicted["expected_answer"], design[:5] @ fitted, atol=0.12)
 
 
