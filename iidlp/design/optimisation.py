@@ -1,5 +1,6 @@
 """Gradient search for a design inside bounds and constraints."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,12 +11,13 @@ import optax
 from flax import struct
 from jax.flatten_util import ravel_pytree
 
-from iidlp.base import trees
+from iidlp.base import compiling, trees
 from iidlp.base.status import Status, flag, raise_for_status
-from iidlp.base.types import Array, Design, Key, Rate, Tree
+from iidlp.base.types import Array, Design, Key, Rate
 from iidlp.models.choice import with_outside_option
 
 _FIRST_STEP, _LAST_STEP = 0.15, 0.002  # as shares of each attribute's range
+_TRIALS = 8  # random designs tried for each one that a restart begins from
 
 
 class Space(struct.PyTreeNode):
@@ -26,6 +28,10 @@ class Space(struct.PyTreeNode):
         constraint: Maps a design to numbers that must all be at most zero.
         separation: If a design is an array [options, attributes], the least distance between two
             options, with each attribute measured as a share of its whole range.
+
+    >>> space = iidlp.Space(lower=[0.0, 0.0], upper=[1.0, 4.0], constraint=lambda d: d.sum() - 3)
+    >>> bool(space.violation(jnp.array([1.0, 4.0])) > 0)
+    True
     """
 
     lower: Design
@@ -42,7 +48,7 @@ class Space(struct.PyTreeNode):
     @property
     def size(self) -> int:
         """How many numbers a design holds."""
-        return ravel_pytree(self.lower)[0].size
+        return sum(np.size(leaf) for leaf in jax.tree.leaves(self.lower))
 
     def design(self, point: Array) -> Design:
         """The design at a point of the unit cube."""
@@ -57,7 +63,7 @@ class Space(struct.PyTreeNode):
         excesses = [jnp.full(1, -jnp.inf) + ravel_pytree(design)[0].sum()]
         if self.constraint is not None:
             excesses.append(jnp.ravel(self.constraint(design)))
-        if getattr(design, "ndim", None) == 2:
+        if isinstance(design, jax.Array | np.ndarray) and design.ndim == 2:
             span = jnp.max(self.upper, 0) - jnp.min(self.lower, 0)
             first, second = np.triu_indices(len(design), 1)
             gaps = (design[first] - design[second]) / jnp.where(span > 0, span, 1)
@@ -75,6 +81,12 @@ def portfolio_space(
         variance: The lowest and the highest variance.
         options: K.
         risk: A portfolio's variance must be at least `risk` times its squared mean.
+
+    Returns:
+        A `Space` of designs [K, 2], whose last option is fixed at zero.
+
+    >>> iidlp.portfolio_space(mean=(1, 10), variance=(2, 9)).upper.tolist()
+    [[10.0, 9.0], [0.0, 0.0]]
     """
     if options < 2:
         raise ValueError(f"a menu needs at least two options, not {options}")
@@ -96,6 +108,21 @@ class Optimised(NamedTuple):
     status: Array  # []
 
 
+class _Merit(NamedTuple):
+    """How good a point of the unit cube is."""
+
+    value: Array  # [], the objective if the design is allowed, and otherwise minus its violation
+    allowed: Array  # []
+    slope: Array  # [V], the gradient of `value`
+
+
+class _Ascent(NamedTuple):
+    point: Array  # [V]
+    moments: optax.OptState
+    best_point: Array  # [V]
+    best_value: Array  # []
+
+
 def optimise_design(
     key: Key,
     objective: Callable[[Design], Array],
@@ -106,9 +133,25 @@ def optimise_design(
 ) -> Optimised:
     """Maximises a differentiable objective over `space`, from the best of some random designs.
 
-    A step climbs the objective while the design is allowed, and descends the worst violation
-    while it is not, so no penalty needs tuning. Every design returned is allowed. If none was
-    found this raises `StatusError`, or in compiled code says so in `status`.
+    Each step is one of projected Adam (Kingma and Ba, 2015). It climbs the objective while the
+    design is allowed and descends the worst violation while it is not, so no penalty needs tuning.
+
+    The search compiles once for all objectives that do the same operations, whatever arrays they
+    close over. A Python number in the objective is part of the program.
+
+    Args:
+        key: Seeds the starting designs.
+        objective: Maps one design to one number.
+        space: The designs that are allowed.
+        restarts: How many independent searches to run.
+        steps: Gradient steps in each.
+
+    Returns:
+        The `designs` [restarts, ...] that were found, the best first, their `values`, the `starts`
+        that they came from, and a `status`. Every design is allowed.
+
+    Raises:
+        StatusError: If no allowed design was found. In compiled code `status` says so instead.
 
     >>> space = iidlp.portfolio_space(mean=(1, 10), variance=(2, 9), risk=1.0)
     >>> found = iidlp.optimise_design(jax.random.key(0), lambda design: design[0, 0], space)
@@ -117,35 +160,66 @@ def optimise_design(
     """
     if min(restarts, steps) < 1:
         raise ValueError(f"restarts and steps must be positive, not {restarts} and {steps}")
-    adam = optax.scale_by_adam(b1=0.5, b2=0.9)
 
-    def merit(point: Array) -> tuple[Array, Array]:
+    def merit(bounds: Space, point: Array) -> _Merit:
+        return _merit(objective, bounds.replace(constraint=space.constraint), point)
+
+    bounds = space.replace(constraint=None)
+    snapshot = compiling.Snapshot.of(merit, bounds, np.zeros(space.size))
+    found = _compiled_ascent(key, snapshot, bounds, restarts, steps)
+    raise_for_status(found.status)
+    return found
+
+
+def maximise(
+    key: Key, objective: Callable[[Design], Array], space: Space, restarts: int, steps: int
+) -> Optimised:
+    """`optimise_design` as a part of a larger compiled program."""
+    return _ascend(key, functools.partial(_merit, objective), space, restarts, steps)
+
+
+def _merit(objective: Callable[[Design], Array], space: Space, point: Array) -> _Merit:
+    def value_at(point: Array) -> tuple[Array, Array]:
         design = space.design(point)
         violation = space.violation(design)
         if jnp.ndim(value := objective(design)):
             raise ValueError(f"the objective must give one number, not shape {value.shape}")
         return jnp.where(violation <= 0, value, -violation), violation <= 0
 
-    def step(carry: Tree, size: Array) -> tuple[Tree, None]:
-        point, moments, best = carry
-        (value, allowed), slope = jax.value_and_grad(merit, has_aux=True)(point)
-        best = trees.select(allowed & (value > best[1]), (point, value), best)
-        slope = jnp.where(((point <= 0) & (slope < 0)) | ((point >= 1) & (slope > 0)), 0, slope)
-        direction, moments = adam.update(slope / (jnp.linalg.norm(slope) + 1e-30), moments)
-        return (jnp.clip(point + size * direction, 0, 1), moments, best), None
+    (value, allowed), slope = jax.value_and_grad(value_at, has_aux=True)(point)
+    return _Merit(value, allowed, slope)
+
+
+def _ascend(
+    key: Key, merit: Callable[[Space, Array], _Merit], space: Space, restarts: int, steps: int
+) -> Optimised:
+    adam = optax.scale_by_adam(b1=0.5, b2=0.9)
+
+    def step(now: _Ascent, size: Array) -> tuple[_Ascent, None]:
+        value, allowed, slope = merit(space, now.point)
+        best = trees.select(
+            allowed & (value > now.best_value), (now.point, value), (now.best_point, now.best_value)
+        )
+        outward = ((now.point <= 0) & (slope < 0)) | ((now.point >= 1) & (slope > 0))
+        slope = jnp.where(outward, 0, slope)
+        direction, moments = adam.update(slope / (jnp.linalg.norm(slope) + 1e-30), now.moments)
+        return _Ascent(jnp.clip(now.point + size * direction, 0, 1), moments, *best), None
 
     def climb(point: Array) -> tuple[Array, Array]:
-        carry = point, adam.init(point), (point, jnp.full((), -jnp.inf, float))
-        return jax.lax.scan(step, carry, jnp.geomspace(_FIRST_STEP, _LAST_STEP, steps))[0][2]
+        start = _Ascent(point, adam.init(point), point, jnp.full((), -jnp.inf, float))
+        end, _ = jax.lax.scan(step, start, jnp.geomspace(_FIRST_STEP, _LAST_STEP, steps))
+        return end.best_point, end.best_value
 
-    points = jax.random.uniform(key, (8 * restarts, space.size))
-    values, allowed = jax.vmap(merit)(points)
+    points = jax.random.uniform(key, (_TRIALS * restarts, space.size))
+    values, allowed, _ = jax.vmap(merit, (None, 0))(space, points)
     chosen = jnp.lexsort((-values, ~allowed))[:restarts]
     ends, values = jax.vmap(climb)(points[chosen])
     order = jnp.argsort(-values)
     order = jnp.where(jnp.isfinite(values[order]), order, order[0])
     starts = jnp.where(allowed[chosen][:, None], points[chosen], ends)[order]
     status = flag(~jnp.isfinite(values[order[0]]), Status.NO_DESIGN)
-    raise_for_status(status)
     designs = jax.vmap(space.design)
     return Optimised(designs(ends[order]), values[order], designs(starts), status)
+
+
+_compiled_ascent = compiling.jit(_ascend, ("restarts", "steps"))

@@ -4,7 +4,7 @@ import functools
 
 import jax
 
-from iidlp.base import trees
+from iidlp.base import compiling, trees
 from iidlp.base.types import Array, Design, Draws, Key
 from iidlp.inference.posteriors import Density
 from iidlp.inference.predictive import draw_hidden
@@ -16,7 +16,7 @@ from iidlp.models.model import Model
 
 
 @trees.converting("contexts", "design", "reference")
-@functools.partial(jax.jit, static_argnames=("draws", "joint", "memory"))
+@functools.partial(compiling.jit, static_argnames=("draws", "joint", "memory"))
 def lower_bound(
     key: Key,
     model: Model,

@@ -12,14 +12,14 @@ import distrax
 import jax
 import jax.numpy as jnp
 
-from iidlp.base import blocks, trees
+from iidlp.base import blocks, compiling, trees
 from iidlp.base.types import Array, Design, Draws, Hidden, Tree
 from iidlp.information import estimate
 from iidlp.information.estimate import Estimate, PerPerson
 from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
 
-_jit = functools.partial(jax.jit, static_argnames="memory")
+_jit = functools.partial(compiling.jit, static_argnames="memory")
 
 
 def person_gain(

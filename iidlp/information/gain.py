@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from iidlp.base import blocks, trees
+from iidlp.base import blocks, compiling, trees
 from iidlp.base.types import Array, Design, Draws, Key
 from iidlp.information import cohort, enumerated, estimate
 from iidlp.information.estimate import PerPerson
@@ -19,7 +19,7 @@ _MOST_OUTCOMES = 1024
 
 
 @trees.converting("draws", "design", "reference")
-@functools.partial(jax.jit, static_argnames=("answers", "memory"))
+@functools.partial(compiling.jit, static_argnames=("answers", "memory"))
 def joint_gain(
     key: Key,
     behaviour: Behaviour,

@@ -9,7 +9,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from iidlp.base import blocks, trees
+from iidlp.base import blocks, compiling, trees
 from iidlp.base.types import Array, Design, Draws, Key, Sampler
 from iidlp.information import cohort, estimate
 from iidlp.information.estimate import Bounds, Estimate, PerPerson
@@ -49,7 +49,7 @@ def nested_eig(
     return _nested_eig(key, behaviour, trees.as_pytree(sampler), designs, outer, inner, memory)
 
 
-@functools.partial(jax.jit, static_argnames=("outer", "inner", "memory"))
+@functools.partial(compiling.jit, static_argnames=("outer", "inner", "memory"))
 def _nested_eig(
     key: Key,
     behaviour: Behaviour,
@@ -89,7 +89,7 @@ def _nested_eig(
 
 
 @trees.converting("outer", "inner", "designs")
-@functools.partial(jax.jit, static_argnames="memory")
+@functools.partial(compiling.jit, static_argnames="memory")
 def shared_nested_eig(
     key: Key,
     behaviour: Behaviour,

@@ -8,7 +8,7 @@ import distrax
 import jax
 import jax.numpy as jnp
 
-from iidlp.base import blocks, trees
+from iidlp.base import blocks, compiling, trees
 from iidlp.base.types import Array, Design, Key, Tree
 from iidlp.information import cohort, enumerated, estimate, nested
 from iidlp.information.estimate import Estimate, PerPerson
@@ -17,7 +17,7 @@ from iidlp.models.behaviour import behaviour, real
 
 
 @trees.converting("contexts", "designs")
-@functools.partial(jax.jit, static_argnames=("model", "site", "memory"))
+@functools.partial(compiling.jit, static_argnames=("model", "site", "memory"))
 def numpyro_eig(
     key: Key,
     model: Callable[[Array, Design], Any],

@@ -10,7 +10,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from iidlp.base import blocks, trees
+from iidlp.base import blocks, compiling, trees
 from iidlp.base.types import Array, Design, Draws, Hidden, Key
 from iidlp.information import enumerated, estimate
 from iidlp.information.estimate import PerPerson
@@ -60,7 +60,7 @@ def contrasts(table: Array) -> tuple[Array, Array]:
 
 
 @trees.converting("draws", "designs", "target_draws", "target_designs")
-@functools.partial(jax.jit, static_argnames="memory")
+@functools.partial(compiling.jit, static_argnames="memory")
 def epig(
     key: Key,
     behaviour: Behaviour,

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from iidlp.base import trees
+from iidlp.base import compiling, trees
 from iidlp.base.status import Status, flag, raise_for_status
 from iidlp.base.types import Array, Key
 from iidlp.design import loop
@@ -81,7 +81,7 @@ def unmixed(diagnostics: Diagnostics, metrics: Metrics | None) -> Array:
     return failed
 
 
-@functools.partial(jax.jit, static_argnames="questions")
+@functools.partial(compiling.jit, static_argnames="questions")
 def start(key: Key, model: Model, method: Method, world: World, questions: int = 1) -> State:
     """The state before period 1, with room for every answer of the experiment."""
     if method.search is not None and isinstance(world.respondents, Recorded):
@@ -101,7 +101,7 @@ def start(key: Key, model: Model, method: Method, world: World, questions: int =
     return state.replace(status=state.status | flag(~sound, Status.NON_FINITE_INPUT))
 
 
-@functools.partial(jax.jit, static_argnames="questions")
+@functools.partial(compiling.jit, static_argnames="questions")
 def advance(
     key: Key, state: State, world: World, period: Array, questions: int = 1
 ) -> tuple[State, tuple[Array, Diagnostics]]:
@@ -113,7 +113,7 @@ def advance(
     return state, (asked.candidate, diagnostics)
 
 
-@functools.partial(jax.jit, static_argnames="first")
+@functools.partial(compiling.jit, static_argnames="first")
 def learning_curve(
     key: Key, evaluator: Evaluator, history: History, world: World, first: int = 1
 ) -> Metrics:
@@ -128,7 +128,7 @@ def learning_curve(
     return jax.lax.map(lambda now: evaluator(now[0], history.prefix(now[1]), test), (keys, sizes))
 
 
-@functools.partial(jax.jit, static_argnames="questions")
+@functools.partial(compiling.jit, static_argnames="questions")
 def _run_experiment(
     key: Key,
     model: Model,

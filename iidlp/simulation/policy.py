@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from iidlp.base import blocks, trees
+from iidlp.base import blocks, compiling, trees
 from iidlp.base.status import raise_for_status
 from iidlp.base.types import Array, Design, Hidden, Key
 from iidlp.design.method import Method
@@ -65,7 +65,7 @@ def score_policy(
     return bounds
 
 
-@functools.partial(jax.jit, static_argnames="contrastive")
+@functools.partial(compiling.jit, static_argnames="contrastive")
 def history_bounds(key: Key, world: World, history: History, contrastive: int) -> Bounds:
     """One experiment's terms of sPCE and sNMC [T], against other truths from the world's prior."""
     own, marginal = _contrast(key, world, history, contrastive)
@@ -76,7 +76,7 @@ def _of(model: Model, prior: Posterior, key: Key, contexts: Array) -> Hidden:
     return model.hidden(prior.draw(key, jnp.int32(0)), contexts)
 
 
-@functools.partial(jax.jit, static_argnames=("rollouts", "contrastive", "questions"))
+@functools.partial(compiling.jit, static_argnames=("rollouts", "contrastive", "questions"))
 def _score(
     key: Key,
     model: Model,

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from iidlp.base import trees
+from iidlp.base import compiling, trees
 from iidlp.base.types import Array, Hidden, Key, Tree
 from iidlp.design import loop
 from iidlp.design.method import Method
@@ -27,7 +27,7 @@ class _Known(struct.PyTreeNode):
         return {name: jnp.full(len(contexts), value) for name, value in self.hidden.items()}
 
 
-@functools.partial(jax.jit, static_argnames=("questions", "draws"))
+@functools.partial(compiling.jit, static_argnames=("questions", "draws"))
 def replay_person(
     key: Key,
     model: Model,

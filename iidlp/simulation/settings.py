@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from iidlp.base import compiling
 from iidlp.base.types import Array, Hidden, Key, Rate
 from iidlp.design.optimisation import portfolio_space
 from iidlp.models.choice import mean_variance, with_outside_option
@@ -146,7 +147,7 @@ class _Sizes(NamedTuple):
     test_size: int
 
 
-@functools.partial(jax.jit, static_argnames="sizes")
+@functools.partial(compiling.jit, static_argnames="sizes")
 def _simulate(
     key: Key, truths: _Truths, sizes: _Sizes, arrival_drift: Rate, candidate_drift: Rate, risk: Rate
 ) -> World:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from iidlp.base import compiling
 from iidlp.base.status import StatusError, raise_for_status
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.choice import mean_variance
@@ -24,7 +24,7 @@ _AXES = {
 }
 """The letters of each array's axes. `*` stands for those of one design, `+` for one answer's."""
 
-_check_history = jax.jit(check_history)
+_check_history = compiling.jit(check_history)
 
 
 def stream_world(
