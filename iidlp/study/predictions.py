@@ -1,6 +1,13 @@
-"""Predictions for tables of any length, in chunks of one shape."""
+"""Predictions for tables of any length, in chunks of one shape.
 
-from collections.abc import Iterator
+A person's draws follow from the seed, their context and their own answers alone. So a prediction
+does not change with the table's other rows or their order.
+"""
+
+import dataclasses
+import functools
+import zlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -13,10 +20,12 @@ from iidlp.base import trees
 from iidlp.base.blocks import doubled
 from iidlp.base.types import Answer, Array, Design, Draws, Hidden, Key
 from iidlp.inference.people import draw_people
+from iidlp.inference.posteriors import Posterior
 from iidlp.inference.predictive import draw_hidden, quantiles, require_level
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.likelihood import predictive_nll
+from iidlp.models.model import Model
 from iidlp.study import choices, expressions, tables
 from iidlp.study import encoding as encodings
 from iidlp.study.answers import Answers
@@ -26,9 +35,11 @@ from iidlp.study.designs import Format
 from iidlp.study.learning import Learnt
 from iidlp.study.tables import Source
 
-_DRAWS = 1024
-_PEOPLE = 128
-_ROWS = 256
+_DRAWS = 1024  # of each person's parameters
+_PEOPLE = 128  # in a chunk
+_ROWS = 256  # in a block of a chunk's questions
+_SMALLEST_HISTORY = 512  # rows, so that most chunks share one compiled program
+_NUMBERS = 2**30  # People's numbers are below this, to fit in 32 bits.
 
 
 class _Chunk(NamedTuple):
@@ -64,12 +75,13 @@ def predict(
     elif any(name in table for name in spec.design_columns()):
         rows = choices.read_questions(form, table)
         table, seats = rows.table, np.arange(len(rows))
+    contexts, key = encodings.encode(fitted.encoding, table), jax.random.key(seed)
     own, numbers = None, np.arange(len(table))
     if answers is not None:
-        own, numbers = _earlier(fitted, table, answers, questions)
-    contexts, key = encodings.encode(fitted.encoding, table), jax.random.key(seed)
+        own, numbers = _earlier(fitted, table, contexts, answers, questions)
+    draw = functools.partial(_own_draws, key, fitted, contexts, numbers, own)
     estimates, outcomes = [], np.zeros((len(seats), max(len(form.options), 1)))
-    for chunk in _chunks(fitted, key, contexts, numbers, own, seats):
+    for chunk in _chunks(draw, len(contexts), seats):
         estimates.append(_estimates(fitted, chunk, level))
         if rows is None:
             continue
@@ -93,17 +105,25 @@ def estimate(
 ) -> pd.DataFrame:
     """The hidden parameters of people who are numbered from 0 in `own`, with intervals."""
     numbers = np.arange(len(contexts))
-    chunks = _chunks(fitted, key, contexts, numbers, own, numbers)
+    draw = functools.partial(_own_draws, key, fitted, contexts, numbers, own)
+    chunks = _chunks(draw, len(contexts), numbers)
     return pd.concat((_estimates(fitted, chunk, level) for chunk in chunks), ignore_index=True)
 
 
 def score(key: Key, fitted: Learnt, data: Answers) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each row's predicted outcomes [R, K] and NLL [R], with its person taken as a stranger."""
+    """Each row's predicted outcomes [R, K] and NLL [R], taking its person as a new one."""
     form = fitted.form
     new = np.r_[True, (np.diff(data.people) != 0) | np.diff(data.contexts, axis=0).any(1)]
     outcomes, nll = np.zeros((len(data), max(len(form.options), 1))), np.zeros(len(data))
     answers = data.answers.astype(np.int32 if form.options else float)
-    for chunk in _chunks(fitted, key, data.contexts[new], data.people[new], None, new.cumsum() - 1):
+    contexts = data.contexts[new]
+
+    def draw(part: NDArray[np.intp]) -> Draws:
+        """Only averages over people are reported, in which independent errors cancel."""
+        chunk_key = jax.random.fold_in(key, part[0])
+        return draw_hidden(chunk_key, fitted.model, fitted.fit.posterior, contexts[part], _DRAWS)
+
+    for chunk in _chunks(draw, len(contexts), new.cumsum() - 1):
         for part, places in chunk.blocks():
             rows = form.behaviour, chunk.draws, places, form.shape(data.designs[part])
             outcomes[part], nll[part] = _outcomes(key, *rows), _nll(*rows, answers[part])
@@ -127,13 +147,15 @@ def with_derived(fitted: Learnt, hidden: Hidden) -> dict[str, NDArray[Any]]:
 
 
 def _earlier(
-    fitted: Learnt, people: Table, answers: Source, questions: Source | None
+    fitted: Learnt, people: Table, contexts: NDArray[Any], answers: Source, questions: Source | None
 ) -> tuple[Answers, NDArray[Any]]:
     """These people's answers, and each person's number in them."""
     spec = fitted.form.spec
     if not (spec.person and fitted.model.individual):
-        raise ValueError("people's own answers matter only to a model with deviations")
-    firsts = np.unique(people.groups([spec.person]), return_index=True)[1]
+        raise ValueError("people's own answers matter only to a model with random effects")
+    # Answers without a context of their own take the same one of a person's in any order of rows.
+    order = np.lexsort(contexts.T)
+    firsts = order[np.unique(people.groups([spec.person])[order], return_index=True)[1]]
     roster = Table({header_of(name): people[name] for name in [spec.person, *spec.context]})
     earlier, _ = choices.read_answers(fitted.form, answers, roster.take(firsts), questions)
     own = Answers.of(fitted.form, fitted.encoding, earlier)
@@ -143,29 +165,69 @@ def _earlier(
 
 
 def _chunks(
-    fitted: Learnt,
+    draw: Callable[[NDArray[np.intp]], Draws], people: int, seats: NDArray[Any]
+) -> Iterator[_Chunk]:
+    """`draw` takes some places among the `people`, and `seats` are each row's place there."""
+    order = np.argsort(seats, kind="stable")
+    firsts = np.arange(0, people, _PEOPLE)
+    groups = np.split(order, np.searchsorted(seats[order], firsts[1:]))
+    for first, rows in zip(firsts.tolist(), groups, strict=True):
+        count = min(_PEOPLE, people - first)
+        yield _Chunk(draw(first + np.arange(_PEOPLE) % count), count, rows, seats[rows] - first)
+
+
+def _own_draws(
     key: Key,
+    fitted: Learnt,
     contexts: NDArray[Any],
     numbers: NDArray[Any],
     own: Answers | None,
-    seats: NDArray[Any],
-) -> Iterator[_Chunk]:
-    """`numbers` name the people in `own`, and `seats` are each row's place in `contexts`."""
-    order = np.argsort(seats, kind="stable")
-    firsts = np.arange(0, len(contexts), _PEOPLE)
-    groups = np.split(order, np.searchsorted(seats[order], firsts[1:]))
-    for first, rows in zip(firsts.tolist(), groups, strict=True):
-        count = min(_PEOPLE, len(contexts) - first)
-        part = first + np.arange(_PEOPLE) % count
-        cohort = jax.random.fold_in(key, first), fitted.model, fitted.fit.posterior, contexts[part]
-        if theirs := own and own.take(np.isin(own.people, numbers[part])):
-            history = theirs.history(fitted.form, doubled(len(theirs), 512))
-            # The padding is strangers, who cost nothing.
-            people = np.where(np.arange(_PEOPLE) < count, numbers[part], -1)
-            draws = draw_people(*cohort, people, history, _DRAWS)
-        else:
-            draws = draw_hidden(*cohort, _DRAWS)
-        yield _Chunk(draws, count, rows, seats[rows] - first)
+    part: NDArray[np.intp],
+) -> Draws:
+    """Draws [S, N] for the places `part` of `contexts`, whose people have `numbers` in `own`."""
+    cohort = key, fitted.model, fitted.fit.posterior, contexts[part]
+    if not (theirs := own and own.take(np.isin(own.people, numbers[part]))):
+        return _new_people(*cohort)
+    theirs, renumbered = _numbered_by_content(theirs)
+    people = np.array([renumbered.get(number, -1) for number in numbers[part].tolist()])
+    history = theirs.history(fitted.form, doubled(len(theirs), _SMALLEST_HISTORY))
+    # The padding repeats people. As people without answers it costs nothing.
+    padding = np.arange(len(part)) != part - part[0]
+    known = draw_people(*cohort, np.where(padding, -1, people), history, _DRAWS)
+    if (people >= 0).all():
+        return known
+    return jax.tree.map(functools.partial(np.where, people >= 0), known, _new_people(*cohort))
+
+
+@jax.jit
+def _new_people(key: Key, model: Model, posterior: Posterior, contexts: Array) -> Draws:
+    """Draws [S, N] for people without answers. Each is drawn as if alone, with the same key."""
+
+    def alone(context: Array) -> Draws:
+        draws = draw_hidden(key, model, posterior, context[None], _DRAWS)
+        return jax.tree.map(lambda leaf: leaf[:, 0], draws)
+
+    return jax.vmap(alone, out_axes=1)(contexts)
+
+
+def _numbered_by_content(data: Answers) -> tuple[Answers, dict[int, int]]:
+    """The answers with each person's sorted, and numbered by their checksum; and the new numbers.
+
+    A person's number chooses their random key. People with the same answers become one.
+    """
+    cells = np.column_stack([data.answers, data.designs, data.contexts]) + 0.0  # -0 is 0
+    order = np.lexsort((*cells.T, data.people))
+    old, starts = np.unique(data.people[order], return_index=True)
+    renumbered, contents, kept = {}, dict[int, bytes](), {}
+    for person, rows in zip(old.tolist(), np.split(order, starts[1:]), strict=True):
+        content = cells[rows].tobytes()
+        number = zlib.crc32(content) % _NUMBERS
+        while contents.setdefault(number, content) != content:  # Two checksums rarely collide.
+            number += 1
+        renumbered[person], kept[number] = number, rows
+    merged = data.take(np.concatenate(list(kept.values())))
+    people = np.repeat(list(kept), [len(rows) for rows in kept.values()])
+    return dataclasses.replace(merged, people=people), renumbered
 
 
 def _estimates(fitted: Learnt, chunk: _Chunk, level: float) -> pd.DataFrame:

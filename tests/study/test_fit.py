@@ -54,10 +54,15 @@ def test_a_behaviour_of_one_s_own_gives_least_squares_in_raw_units(tmp_path):
     np.testing.assert_allclose(predicted["expected_answer"], design[:5] @ fitted, atol=0.12)
 
 
-def test_known_parameters_are_recovered_and_tested_on_other_people(tmp_path):
+@pytest.fixture(scope="module")
+def priced():
     case = simulated.CASES["posted_price"]
     table = case.table(0, 64, 8)
-    report, truth = study.fit(case.spec, table, level=0.99), pd.Series(case.quantities())
+    return table, study.fit(case.spec, table, level=0.99)
+
+
+def test_known_parameters_are_recovered_and_tested_on_other_people(priced, tmp_path):
+    (table, report), truth = priced, pd.Series(simulated.CASES["posted_price"].quantities())
     rows = report.estimates.loc[truth.index]
     assert truth.between(rows["lower"], rows["upper"]).all()
     assert (rows["upper"] / rows["lower"])["valuation", "typical"] < 1.5
@@ -82,6 +87,40 @@ def test_known_parameters_are_recovered_and_tested_on_other_people(tmp_path):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "model.npz").read_bytes()[:-99])
     with pytest.raises(ValueError, match="not an intact"):
         study.load_model(tmp_path / "cut.npz")
+
+
+@pytest.mark.parametrize("with_answers", [False, True])
+def test_a_prediction_ignores_the_other_rows_and_their_order(priced, with_answers):
+    table, report = priced
+    # Three copies of everyone fill two chunks, and the last of each copy has no answers.
+    table = pd.concat(table.assign(person=table["person"].astype(str) + copy) for copy in "abc")
+    people = table.drop_duplicates("person")[["person", "x", "price"]]
+    table = table[~table["person"].isin(people["person"].iloc[63::64])]
+
+    def predict(people, answers, seed=0):
+        answers = answers if with_answers else None
+        return report.model.predict(people, answers=answers, seed=seed).set_index("person")
+
+    whole = predict(people, table)
+    np.testing.assert_allclose(whole[:64], whole[128:], rtol=1e-5)
+    for some in (people.sample(frac=1, random_state=1), people[5:6], people[62:64]):
+        found = predict(some, table.sample(frac=1, random_state=2))
+        np.testing.assert_allclose(found, whole.loc[some["person"].tolist()], rtol=1e-5)
+    if with_answers:
+        alone = report.model.predict(people[63:64]).set_index("person")
+        np.testing.assert_allclose(alone, whole[63:64], rtol=1e-5)
+    assert (predict(people, table, seed=1)["valuation"] != whole["valuation"]).any()
+
+
+def test_a_saved_report_keeps_private_files_private(priced, tmp_path):
+    report = priced[1]
+    for name in report.FILES:
+        (tmp_path / f"kept-{name}").touch(0o600)
+        (tmp_path / name).symlink_to(f"kept-{name}")
+    report.save(tmp_path)
+    for name in report.FILES:
+        kept = (tmp_path / f"kept-{name}").stat()
+        assert (kept.st_size > 0, kept.st_mode & 0o777) == (True, 0o600), name
 
 
 def test_adaptive_questions_beat_random_ones_in_a_replay(tmp_path):
