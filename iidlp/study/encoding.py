@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from iidlp.inference.scaling import Scaling
+from iidlp.study import privacy
 from iidlp.study.columns import Column, Table, header_of
 
 MAX_CATEGORIES = 200
@@ -48,7 +49,7 @@ class Number(msgspec.Struct, frozen=True, tag="number"):
         scores = np.nan_to_num((cells.clip(*self.bounds) - self.mean) / self.scale)
         return np.column_stack([scores, np.isnan(cells)])[:, : self.width]
 
-    def covering(self, column: Column, room: int) -> "Number":
+    def covering(self, column: Column, people: NDArray[np.intp], room: int) -> "Number":
         """The same number, with the bounds of `column` too, and given `room` its gaps."""
         if np.isnan(values := column.numbers(False)).all():
             return self
@@ -85,9 +86,10 @@ class Category(msgspec.Struct, frozen=True, tag="category"):
         rows = np.vstack([np.eye(len(self.levels)), self.shares]).astype(np.float32)
         return rows[pd.Index(self.levels).get_indexer(cells), 1:]
 
-    def covering(self, column: Column, room: int) -> "Category":
-        """The same category, followed by at most `room` new levels of `column`, the commonest."""
-        new = [level for level, _ in _levels(column) if level not in self.levels]
+    def covering(self, column: Column, people: NDArray[np.intp], room: int) -> "Category":
+        """The same category, and the `room` commonest new levels that several `people` share."""
+        admitted = {"", *privacy.shared_levels(column, people)} - set(self.levels)
+        new = [level for level, _ in _levels(column) if level in admitted]
         new = new[: min(room, MAX_CATEGORIES - len(self.levels))]
         return Category(self.name, self.levels + new, self.shares + [0.0] * len(new))
 
@@ -95,12 +97,20 @@ class Category(msgspec.Struct, frozen=True, tag="category"):
 Encoding = list[Number | Category]
 
 
-def learn(table: Table, context: Sequence[str], categories: Collection[str]) -> Encoding:
-    """A column is a number unless it is among `categories` or is mostly text."""
+def learn(
+    table: Table, context: Sequence[str], categories: Collection[str], person: str | None = None
+) -> Encoding:
+    """How to encode the `context` columns. One that identifies people is refused.
+
+    A column is a number unless it is among `categories` or is mostly text. Without the name of the
+    `person` column, every row is another person.
+    """
     encoding: Encoding = []
     for name in context:
         column = table[name]
-        if header_of(name) not in map(header_of, categories) and column.is_numeric():
+        numeric = header_of(name) not in map(header_of, categories) and column.is_numeric()
+        privacy.require_anonymous(table, name, person, numeric=numeric)
+        if numeric:
             encoding.append(_number(name, column.numbers(False)))
             continue
         counts = _levels(column)
@@ -114,11 +124,18 @@ def learn(table: Table, context: Sequence[str], categories: Collection[str]) -> 
     return encoding
 
 
-def widen(encoding: Encoding, table: Table) -> tuple[Encoding, list[int]]:
-    """The encoding grown to hold the people of `table`, and where features were inserted."""
+def widen(
+    encoding: Encoding, table: Table, people: NDArray[np.intp] | None = None
+) -> tuple[Encoding, list[int]]:
+    """The encoding grown to hold the people of `table`, and where features were inserted.
+
+    A new level that could identify someone is left out, so its people count as average. `people`
+    [R] numbers each row's person. Without it every row is another person.
+    """
+    people = np.arange(len(table)) if people is None else people
     wider, room = [], MAX_FEATURES - sum(old.width for old in encoding)
     for old in encoding:
-        wider.append(old.covering(table[old.name], room))
+        wider.append(old.covering(table[old.name], people, room))
         room -= wider[-1].width - old.width
     pairs = zip(encoding, wider, places(encoding), strict=True)
     added = [place.stop for old, new, place in pairs for _ in range(new.width - old.width)]

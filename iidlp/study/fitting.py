@@ -13,6 +13,7 @@ from iidlp.inference.predictive import require_level
 from iidlp.models.model import Model
 from iidlp.study import choices, encoding, expressions, modelling, predictions, summaries
 from iidlp.study.answers import Answers
+from iidlp.study.columns import header_of
 from iidlp.study.designs import Format
 from iidlp.study.fitted import FittedModel
 from iidlp.study.learning import fit_answers
@@ -52,7 +53,9 @@ def fit(
         raise ValueError(f"held_out must be at least 0 and below 1, not {held_out}")
     model, form = prepare(load_spec(spec))
     rows, unanswered = choices.read_answers(form, answers, people, questions)
-    covariates = encoding.learn(rows.table, form.spec.context, form.spec.categories)
+    covariates = encoding.learn(
+        rows.table, form.spec.context, form.spec.categories, form.spec.person
+    )
     data = Answers.of(form, covariates, rows)
     del rows
     count = int(data.people.max()) + 1
@@ -99,6 +102,12 @@ def fit(
 
 def prepare(spec: Spec) -> tuple[Model, Format]:
     """The spec's model and format, after every check that needs no table."""
+    keys = {header_of(key) for key in (spec.person, spec.people_key) if key}
+    if personal := [name for name in spec.context if header_of(name) in keys]:
+        raise ValueError(
+            f"{personal[0]!r} identifies people, so it cannot be in context: random effects "
+            "already let each person differ"
+        )
     model = modelling.build_model(spec)
     known = dict.fromkeys([*model.behaviour.parameters, *dict(model.behaviour.fixed)], 1.0)
     for name, expression in spec.derived.items():

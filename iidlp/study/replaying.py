@@ -134,7 +134,7 @@ def replay(
         covariates, given = population.encoding, (population.model, population.fit.posterior)
     else:
         context, given = [] if population else form.spec.context, population
-        covariates = encoding.learn(rows.table, context, form.spec.categories)
+        covariates = encoding.learn(rows.table, context, form.spec.categories, form.spec.person)
     data = Answers.of(form, covariates, rows)
     if data.contexts_vary():
         raise ValueError("a replay reorders answers, so each person must have one context")

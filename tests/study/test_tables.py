@@ -238,7 +238,7 @@ def test_a_design_may_draw_on_every_table_and_the_answers_own_comes_first():
 
 def test_new_categories_never_take_a_study_past_its_limits():
     def people(first, count):
-        codes = [f"c{number}" for number in range(first, first + count)]
+        codes = [f"c{number}" for number in range(first, first + count)] * 3
         return tables.read(pd.DataFrame(dict.fromkeys("abc", codes)), "people", "abc")
 
     wider, added = encoding.widen(encoding.learn(people(0, 150), "abc", ()), people(150, 100))
