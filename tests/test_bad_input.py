@@ -189,7 +189,7 @@ def test_commands_name_what_they_cannot_read_or_write(tmp_path, monkeypatch, cap
     )
     for command, named in {
         "fit spec.toml cut.parquet": "cannot read cut.parquet as Parquet",
-        "fit spec.toml cut.csv": "same number of cells",
+        "fit spec.toml cut.csv": "cut.csv, line 481 has",
         "fit cut.toml pilot.csv": "cut.toml",
         "fit spec.toml": "ANSWERS is missing",
         "fit spec.toml pilot.csv --level=2": "level",

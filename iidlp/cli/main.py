@@ -14,6 +14,7 @@ usage: iidlp run [--workdir=DIR] [--config=NAME_OR_FILE] [--config.FIELD=VALUE .
 """
 
 import importlib
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. A fault is one line on standard error."""
     if argv is None:  # The process is this command's own.
         plugins.leave_current_folder()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A redirected table must read back.
+            sys.stdout.reconfigure(encoding="utf-8")
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name == "study":
         name, arguments = " ".join([name, *arguments[:1]]), arguments[1:]

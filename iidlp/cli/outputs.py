@@ -7,14 +7,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from iidlp.study import tables
+from iidlp.study import tables, workbooks
 
 
 def claim(outputs: Sequence[str | Path | None], overwrite: bool, *inputs: str | None) -> None:
     """Refuses, before any work is done, to write where that would lose something or must fail."""
-    taken = {Path(name).expanduser().resolve() for name in inputs if name}
+    taken = {workbooks.split_sheet(name)[0].resolve() for name in inputs if name}
     for name in filter(None, outputs):
-        tables.is_parquet(path := Path(name).expanduser().resolve())
+        tables.require_writable_kind(Path(name))
+        path = Path(name).expanduser().resolve()
         if path in taken:
             raise ValueError(f"{name} is another of this command's files: choose another name")
         if path.exists() and not overwrite:

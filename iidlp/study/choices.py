@@ -34,7 +34,8 @@ class Rows:
 
 def read_table(spec: Spec, source: Source, name: str, *also: str) -> Table:
     """The `people`, the `questions` or other rows, with their key under the spec's name for it."""
-    table = tables.read(source, f"the table of {name}", [*spec.columns(), *also], spec.decimal)
+    used = [*spec.columns(), *also]
+    table = tables.read(source, f"the table of {name}", used, spec.decimal, spec.encoding)
     keys = {
         "people": (spec.people_key, spec.person),
         "questions": (spec.questions_key, spec.question),

@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -73,11 +73,25 @@ class Column:
 
     def fail(self, place: int, problem: str) -> NoReturn:
         """Raises with the row, the column and the cell."""
-        code = self.codes[place]
-        cell = "an empty cell" if code < 0 else repr(text_of(self.distinct[code])[:60])
+        cell = "an empty cell" if self.codes[place] < 0 else repr(self.text_at(place)[:60])
         raise ValueError(
             f"{self.source}, row {self.rows[place]}, column {self.header!r}: {cell} {problem}"
         )
+
+    def text_at(self, place: int) -> str:
+        """One cell as it stands, or "" if it is empty."""
+        return "" if self.codes[place] < 0 else text_of(self.distinct[self.codes[place]])
+
+    def where_text(self, test: Callable[[pd.Index], NDArray[np.bool_]]) -> NDArray[np.bool_]:
+        """Which rows hold text that passes `test`, which is given the texts in lower case."""
+        if self.distinct.dtype.kind in "iuf":
+            return np.zeros(len(self.codes), bool)
+        return self._by_row(test(self.distinct.str.lower()), False)
+
+    def rough_numbers(self) -> NDArray[np.float64]:
+        """The cells as numbers, with any comma as a decimal mark, and NaN where that fails."""
+        values = self.distinct.astype("str").str.replace(",", ".")
+        return self._by_row(pd.to_numeric(values, errors="coerce").to_numpy(float), np.nan)
 
     def texts(self) -> pd.Categorical:
         """The cells as they stand, with "" for an empty one."""
@@ -104,18 +118,18 @@ class Column:
         """Whether most of the filled cells look like numbers, however they are punctuated."""
         if self.distinct.dtype.kind in "iuf":
             return True
-        filled = self._spread(~self.distinct.str.lower().isin(_NO_NUMBER), False)
+        filled = self._by_row(~self.distinct.str.lower().isin(_NO_NUMBER), False)
         digits = self.distinct.str.fullmatch(_LIKE_A_NUMBER)
-        return 2 * self._spread(digits, False).sum() >= filled.sum()
+        return 2 * self._by_row(digits, False).sum() >= filled.sum()
 
     def numbers(self, needed: NDArray[Any] | bool = True) -> NDArray[Any]:
         """The cells as numbers. Those of rows that are not `needed` may be missing, as NaN."""
         values, blank = self.distinct, np.zeros(len(self.distinct), bool)
         if values.dtype.kind not in "iuf":
             blank = values.str.lower().isin(_NO_NUMBER)
-            values = self._with_points(values)
-        numbers = self._spread(pd.to_numeric(values, errors="coerce").to_numpy(float), np.nan)
-        excused = self._spread(blank, True) & ~np.asarray(needed)
+            values = self._with_points(values.str.replace("−", "-"))
+        numbers = self._by_row(pd.to_numeric(values, errors="coerce").to_numpy(float), np.nan)
+        excused = self._by_row(blank, True) & ~np.asarray(needed)
         self.require(excused | ~np.isnan(numbers), "is not a number")
         self.require(~(abs(numbers) > _LARGEST), "is too large")
         return numbers
@@ -134,14 +148,14 @@ class Column:
                 ambiguous |= thousands
             elif self.marks.decimal == ",":
                 self.require(
-                    ~self._spread(points, False), "has a point, in a table with decimal commas"
+                    ~self._by_row(points, False), "has a point, in a table with decimal commas"
                 )
         self.require(
-            ~self._spread(ambiguous, False), 'is ambiguous: set decimal = "," or "." in the spec'
+            ~self._by_row(ambiguous, False), 'is ambiguous: set decimal = "," or "." in the spec'
         )
         return texts.str.replace(",", ".") if self.marks.decimal == "," else texts
 
-    def _spread(self, values: Any, empty: Any) -> NDArray[Any]:
+    def _by_row(self, values: Any, empty: Any) -> NDArray[Any]:
         return np.append(np.asarray(values), empty)[self.codes]
 
     def _converted(self, convert: Any) -> pd.Categorical:
@@ -169,8 +183,6 @@ class Table:
         advice = f"its columns are {', '.join(headers[:12])[:300]}"
         if near:
             advice = f"did you mean {self.columns[near[0]].header!r}?"
-        if len(headers) == 1 and any(mark in headers[0] for mark in ",;\t"):
-            advice = "its lines do not all have the same number of cells, or one is only spaces"
         raise ValueError(f"{self.source} has no column {name!r}: {advice}")
 
     @property

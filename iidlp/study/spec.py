@@ -62,8 +62,13 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     derived: dict[str, str] = {}
     inference: Literal["auto", "sampling", "newton", "maximum_likelihood"] = "auto"
     effort: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f'unknown encoding {self.encoding!r}: try "cp1252"') from None
         labels = [label for option in self.listed() for label in option.labels]
         labels += map(label_of, self.no_answer)
         context = list(map(header_of, self.context))

@@ -1,63 +1,68 @@
-"""Reading and writing CSV, TSV and Parquet files."""
+"""Tables in and out: CSV, TSV, workbooks, Parquet and DataFrames."""
 
 import dataclasses
 import fnmatch
-import glob
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 
 from iidlp.host import files
-from iidlp.study import columns
+from iidlp.study import columns, delimited, headers, workbooks
 from iidlp.study.columns import Column, Marks, Table
 
 Source: TypeAlias = str | Path | pd.DataFrame
-"""A file's name, or a DataFrame."""
+"""A file's name, a sheet as `book.xlsx#Sheet`, or a DataFrame."""
 
 MAX_BYTES = 2**30
 MAX_ROWS = 5_000_000
-_HEADER_ROWS = 20  # How far down a title can push the header.
-_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_CSV = """(?, header = false, all_varchar = true, comment = '', quote = '"', escape = '"',
-    hive_partitioning = false)"""
+_PARQUET = (".parquet", ".pq")
 # What a spreadsheet would run as a formula, or turn into another number or a date.
 _AT_RISK = r"'*(?:[=+\-@\t\r]|(?:0\d+|\d{16,}|\d+[eE]\d+|\d{1,2}[-/]\d{1,2})$)"
 
 
-def read(source: Source, name: str, used: Collection[str], decimal: str | None = None) -> Table:
-    """A table whose header is the row that names the most of the `used` columns.
+def read(
+    source: Source,
+    name: str,
+    used: Collection[str],
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Table:
+    """Reads every row of a table's data, or raises an error that names the row at fault.
 
-    `name` stands for a DataFrame in errors. Unless `decimal` says, the used columns show whether
-    commas are decimal marks.
+    Args:
+        source: The table.
+        name: What errors call a DataFrame.
+        used: The columns that the caller may want. The header is the row that names the most.
+        decimal: The decimal mark. By default the `used` columns show whether it is a comma.
+        encoding: That of a text file, by default UTF-8.
     """
     wanted = set(map(columns.header_of, used))
-    frame, semicolons = source, False
-    if not isinstance(frame, pd.DataFrame):
-        name, (frame, semicolons) = str(source), _load(Path(frame).expanduser(), wanted)
-    if len(frame) > MAX_ROWS:
-        raise ValueError(f"{name} has more than {MAX_ROWS:,} rows, which is the limit")
+    if isinstance(source, pd.DataFrame):
+        frame, separator, laid_out_by_hand = source, None, False
+    else:
+        name, (path, sheet) = str(source), workbooks.split_sheet(source)
+        frame, separator = _load(path, sheet, wanted, encoding)
+        laid_out_by_hand = path.suffix.lower() not in _PARQUET
     if any(columns.header_of(level) in wanted - set(frame) for level in frame.index.names if level):
         frame = frame.reset_index()
-    found: dict[str, Column] = {}
-    for place, header in enumerate(frame.columns):
-        key = columns.header_of(header)
-        if key in found and key in wanted:
-            raise ValueError(f"{name} has two columns named {header!r}")
-        if key:
-            found.setdefault(key, _column(frame.iloc[:, place], name))
-    filled = np.flatnonzero(sum(column.codes >= 0 for column in found.values()))
-    if not len(filled):
+    if frame.empty:
         raise ValueError(f"{name} has no rows below its header")
+    _require_few(len(frame), name)
+    every = _filled_rows([_column(cells, name, decimal) for _, cells in frame.items()])
+    if laid_out_by_hand:
+        every = _filled_rows(every, headers.repeated_headers(every))
+        headers.require_no_totals(every)
+    found = _by_header(every, wanted)
     named = (key for pattern in wanted for key in [pattern, *fnmatch.filter(found, pattern)])
     commas = not decimal and any(_has_decimal_commas(found[key]) for key in found.keys() & named)
-    marks = Marks("," if commas else decimal, bool(decimal), semicolons)
-    table = Table({key: dataclasses.replace(column, marks=marks) for key, column in found.items()})
-    return table if len(filled) == len(frame) else table.take(filled)
+    marks = Marks("," if commas else decimal, bool(decimal), separator == ";")
+    return Table({key: dataclasses.replace(column, marks=marks) for key, column in found.items()})
 
 
 def as_csv(frame: pd.DataFrame, separator: str = ",") -> str:
@@ -72,9 +77,9 @@ def as_csv(frame: pd.DataFrame, separator: str = ",") -> str:
 
 def write(frame: pd.DataFrame, path: str | Path) -> None:
     """Replaces a `.parquet`, `.tsv` or CSV file."""
-    path = Path(path).expanduser()
+    require_writable_kind(path := Path(path).expanduser())
     with files.replacing(path) as draft:
-        if is_parquet(path):
+        if path.suffix.lower() in _PARQUET:
             frame.to_parquet(draft, index=False)
         else:
             text = as_csv(frame, "\t" if path.suffix.lower() == ".tsv" else ",")
@@ -82,59 +87,96 @@ def write(frame: pd.DataFrame, path: str | Path) -> None:
             draft.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
 
 
-def is_parquet(path: Path) -> bool:
-    """Whether a table's file is Parquet, and not text. A workbook is refused."""
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise ValueError(f"{path} is a workbook, but tables are CSV in UTF-8, TSV or Parquet")
-    return path.suffix.lower() in (".parquet", ".pq")
+def require_writable_kind(path: Path) -> None:
+    """Refuses to write a workbook, which would lose the other sheets of one that is there."""
+    if workbooks.split_sheet(path)[0].suffix.lower() in workbooks.SUFFIXES:
+        raise ValueError(
+            f"cannot write the workbook {path}: name a .csv file, which spreadsheets open, or a "
+            ".tsv or .parquet file"
+        )
 
 
-def _load(path: Path, wanted: set[str]) -> tuple[pd.DataFrame, bool]:
-    """The file's rows below its header, indexed by row number, and whether it has semicolons."""
+def _load(
+    path: Path, sheet: str | None, wanted: set[str], encoding: str | None
+) -> tuple[pd.DataFrame, str | None]:
+    """The rows below a file's header, indexed by their numbers, and a text file's separator."""
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is larger than {MAX_BYTES // 2**30} GiB, which is the limit")
-    parquet, name = is_parquet(path), glob.escape(str(path.resolve()))
-    reader = "read_parquet(?, hive_partitioning = false)" if parquet else "read_csv" + _CSV
+    _require_small(path.stat().st_size, path)
+    parquet = path.suffix.lower() in _PARQUET
     try:
-        with duckdb.connect(config=_OFFLINE) as connection:  # type: ignore[arg-type]
-            query = f"FROM {reader} LIMIT {MAX_ROWS + _HEADER_ROWS + 1}"
-            cells = connection.sql(query, params=[name]).to_arrow_table()
-            dialect = f"SELECT Delimiter = ';' FROM sniff_csv{_CSV}"
-            semicolons = (
-                not parquet
-                and len(cells) > 0
-                and connection.execute(dialect, [name]).fetchall()[0][0]
-            )
-    except duckdb.Error as error:
-        reason = " ".join(str(error).partition("\n\n")[0].split())[:300]
-        kind = "Parquet" if parquet else "CSV in UTF-8, with one kind of line end"
-        raise ValueError(f"cannot read {path} as {kind}: {reason}") from None
-    frame = cells.to_pandas(integer_object_nulls=True)
-    frame.index += 1
-    if parquet or frame.empty:
-        return frame, False
-    top = frame.head(_HEADER_ROWS).fillna("").apply(_tidy)
-    named = top.map(columns.header_of).isin(wanted).sum(axis=1) * (1 + top.shape[1])
-    header = (named + (top != "").sum(axis=1)).idxmax()
-    return frame.loc[header + 1 :].set_axis(top.loc[header], axis=1), semicolons
+        if path.suffix.lower() in workbooks.SUFFIXES:
+            return workbooks.read(path, sheet, wanted), None
+        if parquet:
+            with pyarrow.parquet.ParquetFile(path) as file:
+                _require_few(file.metadata.num_rows, path)
+                frame = file.read().to_pandas(integer_object_nulls=True, ignore_metadata=True)
+            return frame.set_axis(frame.index + 1), None
+        with pa.input_stream(path) as stream:  # which unpacks a .gz file
+            content = stream.read(MAX_BYTES + 1)
+        _require_small(len(content), path)
+        text = delimited.decode(content, encoding, str(path))
+        _require_few(text.count("\n") - headers.TOP_ROWS, path)
+        return delimited.parse(text, wanted, str(path))
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"cannot read {path}{' as Parquet' * parquet}: {error}") from None
 
 
-def _tidy(texts: Any) -> Any:
-    """Cells without stray spaces, and without the apostrophes that `as_csv` adds."""
-    texts = texts.astype("str").str.strip()
+def _require_small(size: int, path: Path) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"{path} is larger than {MAX_BYTES // 2**30} GiB, which is the limit")
+
+
+def _require_few(rows: int, name: str | Path) -> None:
+    if rows > MAX_ROWS:
+        raise ValueError(f"{name} has more than {MAX_ROWS:,} rows, which is the limit")
+
+
+def _filled_rows(every: list[Column], but: Collection[int] = ()) -> list[Column]:
+    """The columns without their blank rows, and without the rows at the places `but`."""
+    kept = np.any([column.codes >= 0 for column in every], axis=0)
+    kept[list(but)] = False
+    if not kept.any():
+        raise ValueError(f"{every[0].source} has no rows below its header")
+    places = np.flatnonzero(kept)
+    return every if kept.all() else [column.take(places) for column in every]
+
+
+def _by_header(every: list[Column], wanted: set[str]) -> dict[str, Column]:
+    """The columns that have a header, the first of each. No row may lie wholly outside them."""
+    found: dict[str, Column] = {}
+    for column in every:
+        key = columns.header_of(column.header)
+        if key in found and key in wanted:
+            raise ValueError(f"{column.source} has two columns named {column.header!r}")
+        if key:
+            found.setdefault(key, column)
+    inside = np.any([column.codes >= 0 for column in found.values()], axis=0)
+    for column in every:
+        column.require(inside | (column.codes < 0), "is in a row with nothing under a header")
+    return found
+
+
+def _tidy(texts: pd.Index) -> pd.Index:
+    """Cells without stray spaces or byte-order marks, and without `as_csv`'s apostrophes."""
+    texts = texts.astype("str").str.removeprefix("\ufeff").str.strip()
     return texts.where(~texts.str.match("'" + _AT_RISK), texts.str[1:])
 
 
-def _column(cells: pd.Series, source: str) -> Column:
+def _column(cells: pd.Series, source: str, decimal: str | None) -> Column:
+    def text(cell: object) -> str:
+        """A true number among text takes the stated mark, lest its point mean thousands."""
+        written = columns.text_of(cell)
+        return written.replace(".", decimal or ".") if isinstance(cell, float) else written
+
     if cells.dtype == object:  # which may hold anything
-        cells = cells.map(columns.text_of, na_action="ignore").astype("str")
+        cells = cells.map(text, na_action="ignore").astype("str")
     codes, distinct = pd.factorize(cells)
     if distinct.dtype.kind not in "iuf":
-        distinct = _tidy(distinct if distinct.dtype == "str" else distinct.map(columns.text_of))
+        distinct = _tidy(distinct if distinct.dtype == "str" else distinct.map(text))
         codes = np.where(np.append(distinct == "", True)[codes], -1, codes)
-    return Column(source, str(cells.name), distinct, codes.astype(np.int32), cells.index.to_numpy())
+    header = re.sub(f"^'(?={_AT_RISK})", "", str(cells.name))
+    return Column(source, header, distinct, codes.astype(np.int32), cells.index.to_numpy())
 
 
 def _has_decimal_commas(column: Column) -> bool:
