@@ -170,9 +170,9 @@ def test_a_study_of_one_person_and_tied_candidates(tmp_path):
     people, twins = ROWS[:1], pd.DataFrame({"question": ["a", "b"], "price": 9})
     live = study.Study.create(tmp_path / "s.db", spec=SPEC, people=people, questions=twins)
     assert live.export().empty
-    assert sorted(live.propose(count=5)["question"]) == ["a", "b"]
+    assert sorted(live.propose(count=5)["question"]) == ["a"]
     assert len(live.propose(questions=twins[:1].assign(price=3))) == 1
-    assert live.ask(0) is None
+    assert live.propose().empty
 
 
 def test_commands_name_what_they_cannot_read_or_write(tmp_path, monkeypatch, capsys):

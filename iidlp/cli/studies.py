@@ -1,6 +1,7 @@
 """The commands of a live study."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from iidlp import study as library
@@ -15,22 +16,39 @@ def study_init(
     pilot: str | None = None,
     people: str | None = None,
     questions: str | None = None,
+    answers: list[str] = [],  # noqa: B006
+    new_answers: list[str] = [],  # noqa: B006
     rule: str | None = None,
     seed: int = 0,
+    trust: Sequence[str] = (),
 ) -> None:
     """Starts a live study from a spec's priors or from a pilot's fitted model.
 
     Args:
         study: The new SQLite file.
-        spec: The model and its priors. It needs --people and --questions.
+        spec: The model and its priors. It needs --people and --questions, or --answers.
         pilot: A model.npz from `iidlp fit`.
         people: The first people.
         questions: The candidates of every proposal that is given none.
+        answers: Earlier answers, as `iidlp fit` reads them or `iidlp study export` wrote them.
+            Repeat it to merge studies. A pilot is taken to have been fitted to them, unless a
+            study that started from that pilot collected them.
+        new_answers: The same, for answers that the pilot was not fitted to.
         rule: adaptive, population, random or module:name. The default follows the model.
         seed: Of every proposal and fit.
+        trust: The module of the pilot's behaviour, if that is your own.
     """
     Study.create(
-        study, spec=spec, pilot=pilot, people=people, questions=questions, rule=rule, seed=seed
+        study,
+        spec=spec,
+        pilot=pilot,
+        people=people,
+        questions=questions,
+        answers=answers,
+        new_answers=new_answers,
+        rule=rule,
+        seed=seed,
+        trust=trust,
     )
     study_status(study)
 
@@ -46,6 +64,7 @@ def study_propose(
     refit: bool = True,
     out: str | None = None,
     overwrite: bool = False,
+    trust: Sequence[str] = (),
 ) -> None:
     """Chooses who is asked what, and writes it with an empty answer column.
 
@@ -55,38 +74,43 @@ def study_propose(
         questions: This period's candidates. By default, those given to init.
         count: Questions per person.
         rule: In place of the study's.
-        repeat: Whether someone may get a question that they have been asked.
+        repeat: Whether someone may get a design that they have been asked.
         refit: Whether to refit the population first, if there are new answers.
         out: The file to write. By default, standard output.
         overwrite: Whether to replace the file.
+        trust: Modules that the study may import, for a behaviour or rule of your own.
     """
     claim([out], overwrite, study, people, questions)
-    asks = Study(study).propose(
+    asks = Study(study, trust=trust).propose(
         people, questions, count=count, rule=rule, repeat=repeat, refit=refit
     )
     emit(asks, out)
     print(f"Proposed {len(asks)} questions.", file=sys.stderr)
 
 
-def study_record(study: str, answers: str, *, replace: bool = False) -> None:
+def study_record(
+    study: str, answers: str, *, replace: bool = False, trust: Sequence[str] = ()
+) -> None:
     """Stores answers: all of the table or, after an error, none of it.
 
     Args:
         study: The study's file.
         answers: A proposal with answers filled in, or any table of ask and answer.
         replace: Whether an answer may replace a different earlier one.
+        trust: Modules that the study may import, for a behaviour or rule of your own.
     """
-    counts = Study(study).record(answers, replace=replace)
+    counts = Study(study, trust=trust).record(answers, replace=replace)
     print(", ".join(f"{name}: {count}" for name, count in counts._asdict().items()))
 
 
-def study_refit(study: str) -> None:
+def study_refit(study: str, *, trust: Sequence[str] = ()) -> None:
     """Fits the population to every answer so far.
 
     Args:
         study: The study's file.
+        trust: Modules that the study may import, for a behaviour or rule of your own.
     """
-    Study(study).refit()
+    Study(study, trust=trust).refit()
     study_status(study)
 
 
@@ -108,20 +132,22 @@ def study_export(
     model: str | None = None,
     report: str | None = None,
     overwrite: bool = False,
+    trust: Sequence[str] = (),
 ) -> None:
     """Writes every question asked, with its answer and the rule and fit that chose it.
 
     Args:
         study: The study's file.
         out: The file to write. If no file at all is named, standard output.
-        estimates: A file for each person's hidden parameters. It refits if there are new answers.
+        estimates: A file for each person's parameters. It refits if there are new answers.
         model: A file for the fitted model, for `iidlp predict`. It refits too.
         report: A folder for the population's estimates, draws and figure. It refits too.
         overwrite: Whether to replace the files.
+        trust: Modules that the study may import, for a behaviour or rule of your own.
     """
     reported = [Path(report, name) for name in library.Report.FILES] if report else []
     claim([out, estimates, model, *reported], overwrite, study)
-    opened = Study(study)
+    opened = Study(study, trust=trust)
     if out or not (estimates or model or report):
         emit(opened.export(), out)
     if estimates:

@@ -1,8 +1,8 @@
-"""A history arranged by person, for fits with individual deviations.
+"""A history arranged by person, for fits with random effects.
 
-Rows are dealt onto cards. A card holds up to A answers by one person in one context, so the network
-runs once per card, and people who answered very different numbers of questions waste no padding.
-A block holds all the cards of some people.
+Each person's answers are grouped into chunks of fixed width A that share one context, so the
+network runs once per chunk, and people who answered very different numbers of questions waste
+little padding. A block holds all the chunks of some people.
 """
 
 import functools
@@ -13,22 +13,27 @@ import jax.numpy as jnp
 import numpy as np
 
 from iidlp.base import trees
+from iidlp.base.blocks import doubled
 from iidlp.base.types import Answer, Array, Design, Hidden
 from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.history import History
 
-_CARD_COST = 3  # A card's network and deviations cost about as much as this many answers.
+_CHUNK_COST = 3  # A chunk's network and random effects cost about as much as this many answers.
+_MAX_WIDTH = 64  # answers in a chunk
+_ONE_BLOCK = 2**30  # a stride that no history reaches
+_LEAST = 32  # Sizes below this cost too little to tell apart.
+_FEW_ROWS = 512  # Small tables are padded to this capacity, which is no sign that they will grow.
 
 
 class Layout(NamedTuple):
     """The static sizes of a `Panel`."""
 
     width: int  # A
-    cards: int  # per block
+    cards: int  # chunks per block
     people: int  # per block
     blocks: int = 1
-    stride: int = 2**30  # A person's block is the number of their first card over this.
+    stride: int = _ONE_BLOCK  # A person's block is the number of their first chunk over this.
 
     @classmethod
     def for_any(cls, history: History) -> "Layout":
@@ -37,57 +42,66 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, history: History, block_rows: int | None = None) -> "Layout":
-        """Tight sizes for a history whose values are known, rounded up so that they recur."""
+        """Sizes for a history whose values are known, in blocks of about `block_rows` rows.
+
+        They are within a quarter of what it needs. A history with room for twice its rows is
+        taken to be growing, and gets powers of two, so that its refits seldom compile again.
+        """
         _, seats, places = jax.device_get(_seating(history))
-        count = max(int(history.mask.sum()), 1)
+        count, size = max(int(np.sum(jax.device_get(history.mask))), 1), int(history.size)
+        growing = size > _FEW_ROWS and history.capacity >= 2 * size
         seats, starts = seats[:count], np.flatnonzero(places[:count] == 0)
         lengths, times = np.unique(np.diff(starts, append=count), return_counts=True)
-        width = min(range(1, 65), key=lambda a: (a + _CARD_COST) * (-(-lengths // a) @ times))
-        cards = np.bincount(seats[places[:count] % width == 0])
-        stride = (
-            max(block_rows // width, int(cards.max()))
-            if block_rows
-            else cls._field_defaults["stride"]
-        )
-        blocks = (np.cumsum(cards) - cards) // stride
-        most = [recurring(int(np.bincount(blocks, each).max())) for each in (cards, None)]
-        return cls(width, most[0], most[1], int(blocks[-1]) + 1, stride)
+        if growing:  # The cheapest width would change with every period.
+            width = min(doubled(round(count / len(starts)), 1), _MAX_WIDTH)
+        else:
+            widths = range(1, _MAX_WIDTH + 1)
+            width = min(widths, key=lambda a: (a + _CHUNK_COST) * (-(-lengths // a) @ times))
+        chunks = np.bincount(seats[places[:count] % width == 0])
+        stride = max(block_rows // width, int(chunks.max())) if block_rows else _ONE_BLOCK
+        blocks = (np.cumsum(chunks) - chunks) // stride
+        most = [int(np.bincount(blocks, each).max()) for each in (chunks, None)]
+        needed = int(blocks[-1]) + 1
+        if growing and needed == 1:
+            return cls(width, doubled(most[0], _LEAST), doubled(most[1], _LEAST), 1, stride)
+        needed = doubled(needed, 1) if growing else needed
+        return cls(width, recurring(most[0]), recurring(most[1]), needed, stride)
 
 
 class Panel(NamedTuple):
-    """One block, or with a leading axis all of them. Cards are last, where a CPU is fastest."""
+    """One block, or with a leading axis all of them. Chunks are last, where a CPU is fastest."""
 
-    context: Array  # [cards, F]
-    seat: Array  # [cards], whose card it is, in the order of people's first answers
-    design: Design  # [A, ..., cards]
-    answer: Answer  # [A, ..., cards]
-    live: Array  # [A, cards]
-    share: Array  # [cards], the card's share of its person's answers
+    context: Array  # [chunks, F]
+    seat: Array  # [chunks], the number of its person, in the order of people's first answers
+    design: Design  # [A, ..., chunks]
+    answer: Answer  # [A, ..., chunks]
+    live: Array  # [A, chunks]
+    share: Array  # [chunks], the chunk's share of its person's answers
 
     def by_person(self, values: Array, people: int) -> Array:
-        """Sums `values` [cards, ...] over each person's cards."""
+        """Sums `values` [chunks, ...] over each person's chunks."""
         return jax.ops.segment_sum(values, self.seat, people, mode="promise_in_bounds")
 
     def on_cards(self, values: Array) -> Array:
-        """Each card's entry of `values` [people]."""
+        """Each chunk's entry of `values` [people]."""
         return trees.gather(values, self.seat)
 
     def log_likelihood(self, behaviour: Behaviour, hidden: Hidden) -> Array:
-        """Of each card's answers, given its hidden parameters [cards]."""
+        """Of each chunk's answers, given its hidden parameters [chunks]."""
         one = functools.partial(answers.log_likelihood, behaviour)
         each = jax.vmap(jax.vmap(one, -1), (None, 0, 0))(hidden, self.design, self.answer)
         return each.sum(0, where=self.live)
 
 
 def deal(history: History, layout: Layout) -> Panel:
-    """The history's answered rows as blocks of cards. With no rows, no card is live."""
+    """The history's answered rows as blocks of chunks. With no rows, no chunk is live."""
     rows, seats, places = _seating(history)
     live = jnp.arange(history.capacity) < history.mask.sum()
-    cards = jnp.cumsum(places % layout.width == 0) - 1
-    blocks = cards[_run_starts(seats[1:] != seats[:-1])] // layout.stride
+    chunks = jnp.cumsum(places % layout.width == 0) - 1
+    blocks = chunks[_run_starts(seats[1:] != seats[:-1])] // layout.stride
     firsts = _run_starts(blocks[1:] != blocks[:-1])
-    cards -= cards[firsts]
-    where = jnp.where(live, blocks, layout.blocks), places % layout.width, cards
+    chunks -= chunks[firsts]
+    where = jnp.where(live, blocks, layout.blocks), places % layout.width, chunks
     shape = layout.blocks, layout.width, layout.cards
 
     def table(values: Array, fill: Array | int) -> Array:
@@ -103,9 +117,9 @@ def deal(history: History, layout: Layout) -> Panel:
 
 @jax.jit
 def _seating(history: History) -> tuple[Array, Array, Array]:
-    """Answered rows by person [C], their people's seats, and their places in runs of one context.
+    """Answered rows by person [C], their people's numbers, and their places in runs of one context.
 
-    Seats follow people's first answers, so they stay the same as the history grows.
+    The numbers follow people's first answers, so they stay the same as the history grows.
     """
     rows = jnp.lexsort((history.person, ~history.mask))
     person, live = history.person[rows], history.mask[rows]
@@ -124,4 +138,9 @@ def _run_starts(breaks: Array) -> Array:
 def recurring(size: int) -> int:
     """A size that recurs, and so compiles once: the next of 32, 40, 48, 56, 64, 80 and so on."""
     step = 1 << max(size.bit_length() - 3, 3)
-    return max(32, -(-size // step) * step)
+    return max(_LEAST, -(-size // step) * step)
+
+
+def growing_capacity(size: int) -> int:
+    """A power of four with room for twice `size` rows. That room costs a fit next to nothing."""
+    return 4 ** -(-(2 * size - 1).bit_length() // 2)

@@ -18,7 +18,7 @@ from iidlp.study.encoding import Encoding
 
 @dataclasses.dataclass(frozen=True)
 class Answers:
-    """R rows, as NumPy arrays."""
+    """R questions put to people, as NumPy arrays with F features and V numbers in a design."""
 
     people: NDArray[Any]  # [R], numbers from 0
     contexts: NDArray[Any]  # [R, F]

@@ -1,78 +1,63 @@
-"""A study's SQLite file. Every change is one transaction, and no answer is ever overwritten."""
+"""A study's SQLite file. Every change is one transaction, and no answer is ever overwritten.
+
+The SQL here and in `ledger` is plain on purpose: it needs SQLite 3.12 and no extension.
+"""
 
 import contextlib
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-FORMAT = 1
-_APPLICATION = int.from_bytes(b"IIDL")
-_PATIENCE = 120.0  # seconds to wait for another writer
-_NOW = "TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))"
+from iidlp.study import schema
 
-_SCHEMA = (
-    f"PRAGMA application_id = {_APPLICATION}",
-    f"PRAGMA user_version = {FORMAT}",
-    "CREATE TABLE study (rule TEXT NOT NULL, seed INTEGER NOT NULL, pilot INTEGER NOT NULL)",
-    "CREATE TABLE people (person TEXT PRIMARY KEY, context TEXT NOT NULL)",
-    """CREATE TABLE questions (
-        person TEXT, question TEXT NOT NULL, identity TEXT NOT NULL,
-        design TEXT NOT NULL, cells TEXT NOT NULL)""",
-    f"""CREATE TABLE fits (
-        fit INTEGER PRIMARY KEY, last_answer INTEGER NOT NULL, answers INTEGER NOT NULL,
-        reliable INTEGER NOT NULL, fitted_at {_NOW}, model BLOB NOT NULL)""",
-    f"""CREATE TABLE asks (
-        ask INTEGER PRIMARY KEY, period INTEGER NOT NULL,
-        person TEXT NOT NULL REFERENCES people, context TEXT NOT NULL,
-        question TEXT NOT NULL, identity TEXT NOT NULL, design TEXT NOT NULL, cells TEXT NOT NULL,
-        rule TEXT NOT NULL, fit INTEGER NOT NULL REFERENCES fits, score REAL NOT NULL,
-        asked_at {_NOW})""",
-    f"""CREATE TABLE answers (
-        number INTEGER PRIMARY KEY, ask INTEGER NOT NULL REFERENCES asks, answer REAL NOT NULL,
-        answered_at {_NOW})""",
-    "CREATE INDEX asks_by_person ON asks (person)",
-    "CREATE INDEX answers_by_ask ON answers (ask)",
-    """CREATE VIEW log AS SELECT asks.*, answer, answered_at FROM asks LEFT JOIN answers
-        ON number = (SELECT max(number) FROM answers WHERE answers.ask = asks.ask)""",
-)
+_TIMEOUT = 120.0  # seconds to wait for another writer
 
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """One consistent view of a study."""
-    with _transaction(path, "rw", "BEGIN") as connection:
-        yield _checked(connection, path)
+    """One consistent view of a study. An earlier format is upgraded in memory, not on disk."""
+    with _transaction(_existing(path), "BEGIN") as connection:
+        if _format(connection, path) == schema.FORMAT:
+            yield connection
+            return
+        with contextlib.closing(sqlite3.connect(":memory:")) as copy:
+            connection.backup(copy)
+            schema.upgrade(copy)
+            yield copy
 
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[sqlite3.Connection]:
-    """Changes that are on disk when the block ends, or never happened."""
-    with _transaction(path, "rw", "BEGIN IMMEDIATE") as connection:
-        yield _checked(connection, path)
+    """Changes that are on disk when the block ends, or never happened, an upgrade included."""
+    with _transaction(_existing(path), "BEGIN IMMEDIATE") as connection:
+        if _format(connection, path) < schema.FORMAT:
+            schema.upgrade(connection)
+        yield connection
 
 
 @contextlib.contextmanager
 def creating(path: Path) -> Iterator[sqlite3.Connection]:
     """A new study. A file that holds anything is refused."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _transaction(path, "rwc", "BEGIN IMMEDIATE") as connection:
+    with _transaction(path, "BEGIN IMMEDIATE") as connection:
         if path.stat().st_size:
             raise ValueError(f"{path} exists already")
-        for statement in _SCHEMA:
-            connection.execute(statement)
+        schema.create(connection)
         yield connection
 
 
-@contextlib.contextmanager
-def _transaction(path: Path, mode: str, begin: str) -> Iterator[sqlite3.Connection]:
-    if mode == "rw" and not path.is_file():
+def _existing(path: Path) -> Path:
+    if not path.is_file():
         raise ValueError(f"there is no study {path}")
+    return path
+
+
+@contextlib.contextmanager
+def _transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
     try:
-        connection = sqlite3.connect(
-            f"{path.as_uri()}?mode={mode}", _PATIENCE, isolation_level=None, uri=True
-        )
+        # A plain absolute path needs no escaping, and may be a Windows network path. A URI may not.
+        connection = sqlite3.connect(path.absolute(), timeout=_TIMEOUT, isolation_level=None)
         with contextlib.closing(connection):  # which rolls back what was not committed
-            connection.row_factory = sqlite3.Row
             # FULL would leave the journal's removal unsynced, and a power cut could undo a commit.
             connection.execute("PRAGMA synchronous = EXTRA")
             connection.execute(begin)
@@ -82,11 +67,10 @@ def _transaction(path: Path, mode: str, begin: str) -> Iterator[sqlite3.Connecti
         raise ValueError(f"cannot use the study {path}: {error}") from error
 
 
-def _checked(connection: sqlite3.Connection, path: Path) -> sqlite3.Connection:
-    query = "SELECT * FROM pragma_application_id, pragma_user_version"
-    application, version = connection.execute(query).fetchone()
-    if application != _APPLICATION:
+def _format(connection: sqlite3.Connection, path: Path) -> int:
+    if connection.execute("PRAGMA application_id").fetchone()[0] != schema.APPLICATION:
         raise ValueError(f"{path} is not an iidlp study")
-    if version > FORMAT:
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version > schema.FORMAT:
         raise ValueError(f"{path} has format {version}, which needs a newer iidlp")
-    return connection
+    return int(version)

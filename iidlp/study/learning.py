@@ -14,6 +14,7 @@ from iidlp.inference.fitting import Fit, FitInfo
 from iidlp.inference.newton import Newton
 from iidlp.inference.surfaces import Pilot, Surfaces, population_of
 from iidlp.models.model import Model
+from iidlp.models.panel import growing_capacity
 from iidlp.study.answers import Answers
 from iidlp.study.designs import Format
 from iidlp.study.encoding import Encoding
@@ -27,7 +28,7 @@ SAMPLER = Bayes(draws=128, leapfrog_steps=12, warmup=20, max_r_hat=1.05)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Learnt:
-    """What a fit leaves."""
+    """What a fit leaves: the spec, the encoding of its covariates and the posterior."""
 
     spec: Spec
     encoding: Encoding
@@ -45,7 +46,7 @@ class Learnt:
 
     @property
     def population(self) -> Surfaces:
-        """The posterior without individual deviations."""
+        """The posterior without the random effects."""
         return population_of(self.fit)
 
 
@@ -79,11 +80,14 @@ def fit_answers(
     pilot: Pilot | None = None,
     *,
     ignored: NDArray[Any] | bool = False,
+    growing: bool = False,
 ) -> tuple[Fit, FitInfo]:
     """Fits from scratch, so that the result depends on the key and the answers alone.
 
-    Rows that are `ignored` [R] stay in the buffer, so that its shape recurs.
+    Rows that are `ignored` [R] stay in the buffer, so that its shape recurs. Answers that are
+    `growing` will be fitted again with more, and get room to grow in the same compiled program.
     """
     learner = learner_for(form, answers, model, pilot)
     answers = dataclasses.replace(answers, answers=np.where(ignored, np.nan, answers.answers))
-    return fitting.fit(key, model, learner, answers.history(form))
+    capacity = growing_capacity(len(answers)) if growing and len(answers) > SMALL_HISTORY else None
+    return fitting.fit(key, model, learner, answers.history(form, capacity))

@@ -1,22 +1,26 @@
 """A live study, kept in one SQLite file."""
 
+import contextlib
+import dataclasses
 import functools
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from sqlite3 import Connection
+from typing import Any
 
 import jax
-import numpy as np
 import pandas as pd
 
 from iidlp.base.types import Key
-from iidlp.host import files
+from iidlp.host import files, plugins
 from iidlp.inference.predictive import require_level
 from iidlp.study import (
     choices,
     database,
+    encoding,
     fitting,
+    ids,
     ledger,
     predictions,
     proposing,
@@ -24,36 +28,57 @@ from iidlp.study import (
     refitting,
     rules,
     showing,
+    starting,
     stored,
     summaries,
 )
-from iidlp.study.columns import header_of
 from iidlp.study.designs import Format
-from iidlp.study.fitted import FittedModel, from_arrays, load_model, warn_if_unreachable
+from iidlp.study.fitted import FittedModel, from_arrays, load_model
+from iidlp.study.ledger import Ask, FitRecord
 from iidlp.study.recording import Recorded
 from iidlp.study.report import Report
 from iidlp.study.spec import SpecSource, load_spec
+from iidlp.study.starting import Sources
 from iidlp.study.stored import Candidates
 from iidlp.study.tables import Source
 
 _PROPOSE, _REFIT = range(2)
-_T = TypeVar("_T")
 
 
 class Study:
-    """Who has been asked what, their answers, and the fits that chose the questions.
+    """A live adaptive study: who has been asked what, their answers, and the fits so far.
 
     Nothing is kept outside the file, so any number of threads and processes may share it, and a
-    reopened study goes on as it would have. `Study(path)` opens one that `create` made.
+    reopened study goes on as it would have. `Study.create` makes one, and `Study(path)` opens it.
+
+    Args:
+        path: The study's file.
+        trust: The modules of the study's behaviour and rule, if those are your own `module:name`.
+            No other module is imported. `status` needs none, and only proposals need the rule's.
+
+    >>> import tempfile
+    >>> import pandas as pd
+    >>> spec = {"behaviour": "posted_price", "design": "price", "options": ["buy", "decline"]}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     live = iidlp.study.Study.create(
+    ...         f"{folder}/study.db",
+    ...         spec=spec,
+    ...         people=pd.DataFrame({"person": ["ann", "bo"]}),
+    ...         questions=pd.DataFrame({"price": [5, 10, 20]}),
+    ...         rule="random",
+    ...     )
+    ...     live.record(live.ask("ann") | {"answer": "buy", "seconds": 2.5})
+    ...     live.export()[["person", "answer", "seconds"]].values.tolist()
+    Recorded(new=1, duplicates=0, replaced=0, blank=0)
+    [['ann', 'buy', 2.5]]
     """
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
+    def __init__(self, path: str | Path, *, trust: plugins.Trust = ()) -> None:
+        self.path, self._trust = Path(path).expanduser().absolute(), trust
         self._load = functools.lru_cache(2)(self._load_fit)
-        self.rule, self._seed, self._has_pilot = self._read(ledger.settings)
-        first = self._load(1)
-        self._form = Format.of(stored.keyed(first.spec), first.model.behaviour)
-        self._person = str(self._form.spec.person)
+        with database.reading(self.path) as connection:
+            self._settings, self._first = ledger.settings(connection), ledger.first_fit(connection)
+        self.rule = self._settings.rule
 
     @classmethod
     def create(
@@ -64,49 +89,60 @@ class Study:
         pilot: FittedModel | str | Path | None = None,
         people: Source | None = None,
         questions: Source | None = None,
+        answers: Sources = (),
+        new_answers: Sources = (),
         rule: str | None = None,
         seed: int = 0,
+        trust: plugins.Trust = (),
     ) -> "Study":
         """Starts a study from a spec's priors or from a pilot's fitted model.
 
         Args:
             path: The new file.
-            spec: The model and its priors. It needs `people` and `questions`, to learn units from.
+            spec: The model and its priors. It takes its units from `people` and `questions`, or
+                from earlier answers.
             pilot: A fitted model or its file. It is the prior of every later fit.
             people: The first people.
             questions: The candidates of every proposal that is given none.
-            rule: By default `adaptive` with individual deviations, and `population` without.
+            answers: Earlier answers: one or more tables that `fit` reads or `export` wrote. Their
+                people join the study, keep their answers and get none of those questions again.
+                A pilot is taken to have been fitted to them, so refits leave them out, unless a
+                study that started from that pilot collected them.
+            new_answers: The same, for answers that the pilot was not fitted to.
+            rule: `adaptive`, `population`, `random` or `module:name`. By default it is `adaptive`
+                for a model with random effects, and `population` for one without.
             seed: Of every proposal and fit.
+            trust: The module of the behaviour in a pilot's file, if that is your own.
+
+        Returns:
+            The open study, fitted to any earlier answers.
         """
         if (spec is None) == (pilot is None):
             raise ValueError("a study starts from either a spec or a pilot's fitted model")
-        key = jax.random.key(seed)
-        start = pilot if isinstance(pilot, FittedModel | None) else load_model(pilot)
-        start = start and refitting.from_pilot(key, start)
-        given = start.spec if start else refitting.study_spec(load_spec(spec or {}))
-        model, _ = fitting.prepare(given)
-        form = Format.of(stored.keyed(given), model.behaviour)
-        if taken := set(ledger.OWN_COLUMNS) & set(map(header_of, given.columns())):
-            raise ValueError(f"a study has a column {taken.pop()!r} of its own: rename yours")
-        rules.get_rule(rule := rule or rules.default_rule(model))
-        table = None if people is None else choices.read_table(form.spec, people, "people")
-        candidates = Candidates.of([]) if questions is None else Candidates.read(form, questions)
-        if start is None:
-            if table is None or questions is None:
-                raise ValueError("a study without a pilot needs people and questions to start from")
-            start = refitting.from_priors(key, given, table, candidates)
-        roster = {} if table is None else stored.people_of(form.spec, start.encoding, table)
-        warn_if_unreachable(given)
-        with database.creating(Path(path).expanduser().absolute()) as connection:
-            ledger.start(connection, rule, seed, spec is None, candidates)
-            ledger.enrol(connection, roster)
-            ledger.add_fit(connection, start.to_bytes(), 0, 0, True)
-        return cls(path)
+        fitted = load_model(pilot, trust=trust) if isinstance(pilot, str | Path) else pilot
+        given = fitted.spec if fitted else load_spec(spec or {})
+        starting.create(
+            Path(path).expanduser(),
+            given,
+            fitted,
+            people=people,
+            questions=questions,
+            answers=answers,
+            new_answers=new_answers,
+            rule=rule,
+            seed=seed,
+        )
+        named = list(filter(plugins.is_plugin, [given.behaviour, rule or ""]))
+        study = cls(path, trust=named)
+        study._refit()
+        return study
 
     @property
     def model(self) -> FittedModel:
         """The latest fit."""
-        return self._load(self._read(ledger.latest_fit)["fit"])
+        with self._reading() as connection:
+            latest = ledger.latest_fit(connection)
+        return self._load(latest)
 
     def propose(
         self,
@@ -118,93 +154,152 @@ class Study:
         repeat: bool = False,
         refit: bool = True,
     ) -> pd.DataFrame:
-        """Chooses and stores one period's questions, and returns them with an empty answer column.
+        """Chooses and stores one period's new questions.
 
         Args:
             people: This period's people, by default everyone. Those known need only their keys.
             questions: This period's candidates, by default those given to `create`.
             count: Questions per person. Someone with fewer candidates left gets fewer.
             rule: In place of the study's.
-            repeat: Whether someone may get a question that they have been asked.
+            repeat: Whether someone may get a design that they have been asked.
             refit: Whether to `refit` first, if there are new answers.
+
+        Returns:
+            A row per question: its id in `ask`, the person, the question's name and columns, and
+            an empty answer column to fill in and `record`.
         """
         if count < 1:
             raise ValueError(f"count must be positive, not {count}")
-        rules.get_rule(rule := rule or self.rule)
-        candidates = (
-            self._candidates if questions is None else Candidates.read(self._form, questions)
-        )
+        rules.get_rule(rule := rule or self._own_rule())
+        listed = None if questions is None else stored.read_questions(self._form, questions)
+        candidates = self._candidates if listed is None else Candidates.of(listed)
         cohort = self._cohort(people)
         if refit:
             self._refit()
+        self._warn_of_unusual([person for person, context in cohort.items() if context is None])
         return showing.proposal(self._form, self._propose(cohort, candidates, count, rule, repeat))
 
     def ask(self, person: str | int | Mapping[str, Any]) -> dict[str, Any] | None:
-        """One person's next question without refitting, or None if they have had them all.
+        """One person's current question: their oldest open one, or else a new one.
 
-        `person` is a known key, or a mapping with the key and the context.
+        It never refits, and it gives the same question until that is answered or skipped.
+
+        Args:
+            person: A known key, or a mapping with the key and the context.
+
+        Returns:
+            A row like those of `propose`, or None if the person has had every candidate.
         """
-        cells = person if isinstance(person, Mapping) else {self._person: person}
-        cohort = self._cohort(pd.DataFrame([dict(cells)]))
-        asks = self._propose(cohort, self._candidates, 1, self.rule, False)
+        cohort = self._one_person(person)
+        asks = self._propose(cohort, self._candidates, 1, self._own_rule(), False, reuse=True)
         return showing.shown(self._form, asks[0]) if asks else None
 
-    def record(self, answers: Source | Mapping[str, Any], *, replace: bool = False) -> Recorded:
-        """Stores a table of answers, or one answer as a mapping. They are on disk on return.
+    def skip(self, ask: str | int) -> None:
+        """Lets `ask` move on from a question that its person declined. A late answer still counts.
 
-        Rows name their question by `ask`, or by person and question. Blank answers stay open, and
-        a repeated answer counts once. One that differs from an earlier answer is an error, unless
-        it is to `replace` it. After any error nothing has been recorded.
+        Recording one of the spec's `no_answer` labels does the same.
+
+        Args:
+            ask: The question's id.
+        """
+        with self._writing() as connection:
+            if not (found := ledger.asks_with_id(connection, str(ask))):
+                raise ValueError(f"{ask!r} was not asked in this study")
+            ledger.skip(connection, found)
+
+    def record(self, answers: Source | Mapping[str, Any], *, replace: bool = False) -> Recorded:
+        """Stores answers: all of them, on disk on return, or after an error none.
+
+        Args:
+            answers: A table, or one row as a mapping. A row names its question by `ask`, or by
+                person and question, and any amounts in it must be those that were shown. Its other
+                columns are kept. A blank answer stays open, and a repeated one counts once.
+            replace: Whether an answer may differ from an earlier one, which it then replaces.
+
+        Returns:
+            How many rows were new, duplicates, replacements and blank.
         """
         source = pd.DataFrame([dict(answers)]) if isinstance(answers, Mapping) else answers
-        table = choices.read_table(self._form.spec, source, "answers", "ask")
-        with database.writing(self.path) as connection:
-            return recording.record(connection, self._form, table, replace)
+        form, layout = self._form, self._load(self._first).form
+        table = choices.read_table(form.spec, source, "answers", "ask")
+        if form.spec.option in table and all(name in table for name in form.spec.design_columns()):
+            table = recording.by_question(form, layout, table)
+        with self._writing() as connection:
+            return recording.record(connection, form, table, replace)
 
     def refit(self) -> FittedModel:
-        """Fits the population to every answer so far, unless the latest fit has seen them all."""
+        """Fits the population to every answer so far, unless the latest fit has seen them all.
+
+        Returns:
+            The latest fit, which is also stored.
+        """
         self._refit()
         return self.model
 
     def status(self) -> dict[str, Any]:
-        """Counts of people, questions and answers, and the fit in use."""
-        with database.reading(self.path) as connection:
+        """The rule, counts of people, questions and answers, and the fit in use."""
+        with self._reading() as connection:
             fit, counts = ledger.latest_fit(connection), ledger.counts(connection)
-        fitted = {"answers_in_fit": fit["answers"], "fit_reliable": bool(fit["reliable"])}
-        return {"rule": self.rule, **counts, "fit": fit["fit"], **fitted}
+        fitted = {"answers_in_fit": fit.answers, "fit_reliable": bool(fit.reliable)}
+        return {"rule": self.rule, **counts._asdict(), "fit": fit.fit, **fitted}
 
     def export(self) -> pd.DataFrame:
-        """Every question asked, with its context and answer, and the rule and fit that chose it."""
-        return showing.export(self._form, self._read(ledger.log))
+        """A row for every question asked, with its answer, its context and how it was chosen."""
+        with self._reading() as connection:
+            log = ledger.log(connection)
+        return showing.export(self._form, log)
 
     def estimates(self, level: float = 0.9) -> pd.DataFrame:
-        """Each person's hidden parameters with intervals, after a `refit`."""
-        require_level(level)
-        fitted, log, people = self.refit(), self._read(ledger.answered), self._everyone()
-        own = refitting.answers_of(fitted.encoding, log, list(people)) if log else None
-        contexts = stored.encode(fitted.encoding, list(people.values()))
-        values = predictions.estimate(jax.random.key(self._seed), fitted, contexts, own, level)
-        return pd.DataFrame({self._person: list(people)}).join(values)
+        """Each person's parameters given their own answers, after a `refit`.
 
-    def report(self, level: float = 0.9) -> Report:
-        """What the answers say of the population of this study's people, after a `refit`."""
+        Args:
+            level: The probability that a credible interval holds.
+
+        Returns:
+            A row per person, with each parameter's posterior median and interval.
+        """
         require_level(level)
         fitted = self.refit()
-        contexts = stored.encode(fitted.encoding, list(self._everyone().values()))
+        with self._reading() as connection:
+            answered, people = ledger.answered(connection), _everyone(connection)
+        own = stored.answers_of(fitted.encoding, answered, list(people)) if answered else None
+        contexts = stored.encode(fitted.encoding, list(people.values()))
+        key = jax.random.key(self._settings.seed)
+        values = predictions.estimate(key, fitted, contexts, own, level)
+        return pd.DataFrame({self._form.spec.person: list(people)}).join(values)
+
+    def report(self, level: float = 0.9) -> Report:
+        """What the answers say of the population of this study's people, after a `refit`.
+
+        Args:
+            level: The probability that a credible interval holds.
+
+        Returns:
+            The same report as `fit` gives, without a test on held-out people.
+        """
+        require_level(level)
+        fitted = self.refit()
+        with self._reading() as connection:
+            people = _everyone(connection)
+        contexts = stored.encode(fitted.encoding, list(people.values()))
         draws, curves = summaries.population_draws(fitted, contexts)
         return Report(fitted, self.status(), pd.DataFrame(), draws, curves, None, level)
 
     def _refit(self) -> None:
-        with database.reading(self.path) as connection:
+        with self._reading() as connection:
             last = ledger.last_answer(connection)
-            if last <= ledger.latest_fit(connection)["last_answer"]:
+            if last <= ledger.latest_fit(connection).last_answer:
                 return
-            log, roster = ledger.answered(connection), list(ledger.people(connection).values())
-        key, first = self._key(_REFIT, last), self._load(1)
-        fitted, info = refitting.refit(key, first, self._has_pilot, roster, log)
+            asks = [ask for ask in ledger.answered(connection) if not ask.in_pilot]
+            roster = list(ledger.everyone(connection).values())
+            latest = ledger.answer_numbered(connection, last)
+        key, first = self._key(_REFIT, last), self._load(self._first)
+        fitted, info = refitting.refit(key, first, self._settings.pilot, roster, asks)
         reliable, saved = fitting.diagnostics(info)["reliable"], fitted.to_bytes()
-        with database.writing(self.path) as connection:
-            ledger.add_fit(connection, saved, last, len(log), reliable)
+        with self._writing() as connection:
+            if ledger.answer_numbered(connection, last) != latest:  # A backup was restored.
+                raise self._replaced()
+            ledger.add_fit(connection, saved, last, len(asks), reliable)
 
     def _propose(
         self,
@@ -213,63 +308,119 @@ class Study:
         count: int,
         rule: str,
         repeat: bool,
-    ) -> list[Any]:
-        """Chooses without the lock, and again for anyone whom someone else asked meanwhile."""
-        if not len(candidates.designs):
-            raise ValueError("this study has no questions of its own: give some")
+        *,
+        reuse: bool = False,
+    ) -> list[Ask]:
+        """Chooses without the lock, and again for anyone whom someone else asked meanwhile.
+
+        With `reuse`, the one person `given` gets their open question if they have one.
+        """
         method, together, asks = rules.get_rule(rule), rules.is_joint(rule), []
         while given:
-            with database.reading(self.path) as connection:
-                fit = ledger.latest_fit(connection)["fit"]
-                last, before = ledger.last_ask(connection)
-                log = ledger.log(connection, None if together else given)
-                known = ledger.people(connection, given)
-            people = {person: context or known[person] for person, context in given.items()}
-            cohort = proposing.Cohort(people, log)
-            arguments = self._key(_PROPOSE, before + 1), self._load(fit), method, cohort, candidates
-            picks = list(proposing.pick(*arguments, count, repeat=repeat, together=together))
-            with database.writing(self.path) as connection:
-                overtaken = ledger.asked_since(connection, last)
-                period = ledger.last_ask(connection)[1] + 1
-                ledger.enrol(connection, {person: new for person, new in given.items() if new})
-                for person, place, score in picks:
-                    if person not in overtaken:
-                        values = period, person, people[person], *candidates.row(place)[1:]
-                        asks.append(ledger.add_ask(connection, [*values, rule, fit, score]))
+            with self._reading() as connection:
+                fit, last = ledger.latest_fit(connection), ledger.last_ask(connection)
+                before = ledger.last_period(connection)
+                cohort = proposing.Cohort.read(connection, given, rule)
+            asks += [a for own in cohort.own.values() for a in own if reuse and a.is_open][:1]
+            picks = []
+            if not (reuse and asks):
+                if not candidates.questions:
+                    raise ValueError("this study has no questions of its own: give some")
+                key = self._key(_PROPOSE, before + 1)
+                arguments = key, self._load(fit), method, cohort, candidates, count
+                picks = list(proposing.pick(*arguments, repeat=repeat, together=together))
+            contexts = {person: context for person, context in given.items() if context}
+            if not (picks or contexts):
+                break
+            with self._writing() as connection:
+                overtaken = ledger.asked_since(connection, last) if picks else set()
+                period = ledger.last_period(connection) + 1
+                ledger.enrol(connection, contexts)
+                for person, (_, name, design, cells), score in picks:
+                    if person in overtaken:
+                        continue
+                    shown = period, person, cohort.people[person], name, design, cells
+                    own = ids.ask_id(
+                        self._settings.prefix, self._settings.identity, len(asks), *shown
+                    )
+                    ask = Ask(None, own, *shown, rule, fit.fit, score, ledger.now())
+                    asks.append(ledger.add_ask(connection, ask))
             given = {person: context for person, context in given.items() if person in overtaken}
         return asks
 
-    def _everyone(self) -> dict[str, str]:
-        if not (everyone := self._read(ledger.people)):
-            raise ValueError("this study has no people yet: give some")
-        return everyone
+    def _one_person(self, person: str | int | Mapping[str, Any]) -> Mapping[str, str | None]:
+        if isinstance(person, Mapping):
+            return self._cohort(pd.DataFrame([dict(person)]))
+        with self._reading() as connection:
+            known = ledger.people(connection, [str(person)])
+        return dict.fromkeys(known) or self._one_person({str(self._form.spec.person): person})
 
     def _cohort(self, people: Source | None) -> Mapping[str, str | None]:
         """Each person's context from the table, or None where the stored one stands."""
         spec = self._form.spec
         if people is None:
-            return dict.fromkeys(self._everyone())
+            with self._reading() as connection:
+                return dict.fromkeys(_everyone(connection))
         table = choices.read_table(spec, people, "people")
         if not spec.context or any(name in table for name in spec.context):
             return stored.people_of(spec, self.model.encoding, table)
-        keys = list(table[self._person].identifiers())
-        known = self._read(ledger.people, keys)
-        table[self._person].require(
-            np.array([key in known for key in keys]), "is new, so give their context too"
-        )
-        return dict.fromkeys(keys)
+        column = table[str(spec.person)]
+        with self._reading() as connection:
+            known = ledger.people(connection, column.identifiers())
+        column.require(column.identifiers().isin(list(known)), "is new, so give their context too")
+        return dict.fromkeys(known)
+
+    def _warn_of_unusual(self, people: list[str]) -> None:
+        """Encoding a table warns of contexts that lie beyond what the model was fitted to."""
+        with self._reading() as connection:
+            contexts = list(ledger.people(connection, people).values())
+        if contexts:
+            encoding.encode(self.model.encoding, stored.context_table(contexts))
+
+    def _own_rule(self) -> str:
+        plugins.require_trusted(self.rule, self._trust, str(self.path))
+        return self.rule
+
+    @functools.cached_property
+    def _form(self) -> Format:
+        form = self._load(self._first).form
+        return dataclasses.replace(form, spec=stored.keyed(form.spec))
 
     @functools.cached_property
     def _candidates(self) -> Candidates:
-        return self._read(ledger.candidates)
+        with self._reading() as connection:
+            return Candidates.of(ledger.questions(connection))
 
-    def _load_fit(self, number: int) -> FittedModel:
-        name, content = f"fit {number} of {self.path}", self._read(ledger.model, number)
-        return from_arrays(files.unpack_arrays(io.BytesIO(content), name), name)
+    def _load_fit(self, fit: FitRecord) -> FittedModel:
+        with self._reading() as connection:
+            if (saved := ledger.model(connection, fit)) is None:
+                raise self._replaced()
+        name = f"fit {fit.fit} of {self.path}"
+        return from_arrays(files.unpack_arrays(io.BytesIO(saved), name), name, self._trust)
 
-    def _read(self, query: Callable[..., _T], *arguments: Any) -> _T:
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[Connection]:
         with database.reading(self.path) as connection:
-            return query(connection, *arguments)
+            yield self._checked(connection)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        with database.writing(self.path) as connection:
+            yield self._checked(connection)
+
+    def _checked(self, connection: Connection) -> Connection:
+        if ledger.settings(connection).identity != self._settings.identity:
+            raise self._replaced()
+        return connection
+
+    def _replaced(self) -> ValueError:
+        return ValueError(f"{self.path} was replaced after it was opened: open it again")
 
     def _key(self, purpose: int, number: int) -> Key:
-        return jax.random.fold_in(jax.random.key(self._seed), 2 * number + purpose)
+        return jax.random.fold_in(jax.random.key(self._settings.seed), 2 * number + purpose)
+
+
+def _everyone(connection: Connection) -> dict[str, str]:
+    if not (everyone := ledger.everyone(connection)):
+        raise ValueError("this study has no people yet: give some")
+    return everyone

@@ -1,18 +1,33 @@
 """Matching a table of answers to a study's questions, and storing all of it or none."""
 
 import collections
-import sqlite3
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from sqlite3 import Connection
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from iidlp.study import stored
-from iidlp.study.columns import Table
+from iidlp.study import cells, choices, ledger, showing, stored, tables
+from iidlp.study.cells import Cells
+from iidlp.study.columns import Table, label_of
 from iidlp.study.designs import Format
+from iidlp.study.ledger import Ask
 
 
 class Recorded(NamedTuple):
-    """What became of a table's rows."""
+    """What `Study.record` did with a table's rows. Each row is counted once.
+
+    Attributes:
+        new: Answers to questions that had none.
+        duplicates: Answers that the study had already.
+        replaced: Answers that took the place of different ones.
+        blank: Rows whose answer is empty or among the spec's `no_answer`.
+
+    >>> counts = iidlp.study.Recorded(new=20, duplicates=40, replaced=0, blank=0)
+    >>> sum(counts)
+    60
+    """
 
     new: int
     duplicates: int
@@ -20,51 +35,118 @@ class Recorded(NamedTuple):
     blank: int
 
 
-def record(connection: sqlite3.Connection, form: Format, table: Table, replace: bool) -> Recorded:
+def record(connection: Connection, form: Format, table: Table, replace: bool) -> Recorded:
     """Adds the table's answers within the caller's transaction, which an error must undo."""
-    asks, column = _matching(connection, form, table), table[str(form.spec.answer)]
-    answers = form.answers(column, np.array(stored.loads(ask["design"] for ask in asks)))
-    latest = {ask["ask"]: ask["answer"] for ask in asks}
+    spec, asks = form.spec, _matching(connection, form, table)
+    _require_as_shown(form, table, asks)
+    column = table[str(spec.answer)]
+    answers = form.answers(column, np.array(stored.loads(ask.design for ask in asks))).tolist()
+    declined = column.labels().isin([label_of(label) for label in spec.no_answer if label != ""])
+    used = ["ask", spec.person, spec.question, spec.answer, *cells.design_columns(form)]
+    others = cells.texts(table, list(map(str, used)))
     counts: dict[str, int] = collections.Counter()
-    changes: dict[int, float] = {}
-    for place, (ask, answer) in enumerate(
-        zip((a["ask"] for a in asks), answers.tolist(), strict=True)
-    ):
-        if np.isnan(answer) or answer == latest[ask]:
-            counts["blank" if np.isnan(answer) else "duplicates"] += 1
-            continue
-        if latest[ask] is not None and not replace:
+    changed: dict[str, Ask] = {}
+    for place, given in enumerate(cells.by_row(others, len(table))):
+        before, answer = changed.get(asks[place].id, asks[place]), answers[place]
+        kind = _kind(before, answer)
+        if kind == "replaced" and not replace:
             column.fail(
                 place,
-                f"differs from an earlier answer to ask {ask}: nothing was recorded, so mend the "
-                "row or record with replace",
+                f"differs from an earlier answer to ask {before.id}: nothing was recorded, so mend "
+                "the row or record with replace",
             )
-        counts["new" if latest[ask] is None else "replaced"] += 1
-        latest[ask] = changes[ask] = answer
-    connection.executemany("INSERT INTO answers (ask, answer) VALUES (?, ?)", changes.items())
+        counts[kind] += 1
+        overwrite = kind == "new" or (replace and kind != "blank")
+        after = _with_cells(form, before, given, overwrite)
+        if kind in ("new", "replaced"):
+            after = after._replace(answer=answer, answered_at=ledger.now())
+        if after != before:
+            changed[after.id] = after
+    ledger.add_answers(connection, changed.values())
+    ledger.skip(connection, (ask for ask, skipped in zip(asks, declined, strict=True) if skipped))
     return Recorded(*(counts[name] for name in Recorded._fields))
 
 
-def _matching(connection: sqlite3.Connection, form: Format, table: Table) -> list[Any]:
-    """Each row's ask: by its number if the table has those, or else by person and question."""
-    keys = {"ask": "ask", "person": str(form.spec.person), "question": str(form.spec.question)}
-    used = [key for key in keys if keys[key] in table] if "ask" in table else ["person", "question"]
-    columns = {key: table[keys[key]] for key in used}
-    given = {key: column.identifiers() for key, column in columns.items()}
-    if "ask" in columns:
-        given["ask"] = columns["ask"].numbers().tolist()
-    lookup = ["ask"] if "ask" in columns else used
-    query = f"SELECT * FROM log WHERE {' AND '.join(f'{key} = ?' for key in lookup)}"
+def by_question(form: Format, layout: Format, table: Table) -> Table:
+    """A table with a row per option as one with a row per question, laid out as a proposal.
+
+    Its answer column is that of the study's `form`, or else that of the spec's `layout`.
+    """
+    spec, layout = form.spec, form if str(form.spec.answer) in table else layout
+    rows = choices.read_questions(layout, table, answered=True)
+    assert rows.answers is not None
+    frame = pd.DataFrame(
+        cells.of_questions(layout, rows, table), rows.table[str(spec.question)].rows
+    )
+    for key in filter(table.__contains__, map(str, (spec.person, spec.question))):
+        frame[key] = rows.table[key].texts()
+    labels = [option.labels[0] for option in form.options]
+    frame[spec.answer] = ["" if np.isnan(one) else labels[int(one)] for one in rows.answers]
+    return tables.read(frame, table.source, [], ".")
+
+
+def _kind(ask: Ask, answer: float) -> str:
+    """The field of `Recorded` that counts this answer."""
+    if np.isnan(answer):
+        return "blank"
+    if ask.answer is None:
+        return "new"
+    return "duplicates" if answer == ask.answer else "replaced"
+
+
+def _with_cells(form: Format, ask: Ask, given: Cells, overwrite: bool) -> Ask:
+    """The ask with a row's other columns. Those that it has stay, unless `overwrite`."""
+    if not given:
+        return ask
+    (old,), new = (
+        stored.loads([ask.answer_cells]),
+        cells.added_to(showing.exported(form, ask), given),
+    )
+    return ask._replace(answer_cells=stored.dumps(old | new if overwrite else old | new | old))
+
+
+def _matching(connection: Connection, form: Format, table: Table) -> list[Ask]:
+    """Each row's ask: by its id if the table has those, or else by person and question."""
+    person, question = str(form.spec.person), str(form.spec.question)
+    if "ask" not in table:
+        people, names = (table[key].identifiers() for key in (person, question))
+        logs, asks = {key: ledger.asks_of(connection, key) for key in set(people)}, []
+        for place, (key, name) in enumerate(zip(people, names, strict=True)):
+            found = [ask for ask in logs[key] if ask.question == name]
+            if len(found) != 1:
+                twice = "was asked of this person twice: give the ask column"
+                table[question].fail(place, twice if found else f"was not asked of {key!r}")
+            asks += found
+        return asks
     asks = []
-    for place, values in enumerate(zip(*given.values(), strict=True)):
-        found = connection.execute(query, values[: len(lookup)]).fetchall()
-        if not found:
-            whom = "in this study" if "ask" in columns else f"of {values[0]!r}"
-            columns[lookup[-1]].fail(place, f"was not asked {whom}")
-        if len(found) > 1:
-            columns["question"].fail(place, "was asked of this person twice: give the ask column")
-        for key, value in zip(used, values, strict=True):
-            if found[0][key] != value:
-                columns[key].fail(place, f"is not the {key} of that ask, {found[0][key]!r}")
-        asks.append(found[0])
+    for place, given in enumerate(table["ask"].labels()):
+        if not (found := ledger.asks_with_id(connection, given)):
+            table["ask"].fail(place, "was not asked in this study: is this another study's file?")
+        asks += found
+    keys = [(person, "person", [ask.person for ask in asks])]
+    keys += [(question, "question", [ask.question for ask in asks])]
+    for name, kind, expected in (key for key in keys if key[0] in table):
+        for place, given in enumerate(table[name].identifiers()):
+            if given != expected[place]:
+                table[name].fail(place, f"is not the {kind} of that ask, {expected[place]!r}")
     return asks
+
+
+def _require_as_shown(form: Format, table: Table, asks: Sequence[Ask]) -> None:
+    """Raises if a row's amounts, or what it has on offer, are not those of its ask."""
+    spec, shown = form.spec, stored.loads(ask.cells for ask in asks)
+    problem = "is not what was shown, {}: the row was edited, or is from another study's file"
+
+    def require(name: str, values: Sequence[cells.Cell]) -> None:
+        for place, text in enumerate(table[name].texts() if name in table else []):
+            if text and not cells.is_same(text, values[place]):
+                table[name].fail(place, problem.format(values[place]))
+
+    for name in form.names if spec.option else spec.design_columns():
+        require(name, [row.get(name) for row in shown])
+    offered = form.offered(np.array(stored.loads(ask.design for ask in asks)))
+    for place, option in enumerate(form.options):
+        if option.available and option.available in table and not spec.option:
+            column = table[option.available]
+            same = (column.flags() == offered[:, place]) | (column.texts() == "")
+            column.require(same, problem.format("on offer or not"))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import msgspec
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
 from iidlp.base.types import Key
 from iidlp.inference.fitting import FitInfo
@@ -17,8 +17,8 @@ from iidlp.study.answers import Answers
 from iidlp.study.columns import Table
 from iidlp.study.fitted import FittedModel
 from iidlp.study.learning import SAMPLER, fit_answers
+from iidlp.study.ledger import Ask
 from iidlp.study.spec import Spec
-from iidlp.study.stored import Candidates
 
 
 def study_spec(spec: Spec) -> Spec:
@@ -27,11 +27,11 @@ def study_spec(spec: Spec) -> Spec:
     return msgspec.structs.replace(spec, person=spec.person or "person", inference=inference)
 
 
-def from_priors(key: Key, spec: Spec, people: Table, candidates: Candidates) -> FittedModel:
-    """Draws from the prior, in the units of these people and questions."""
+def from_priors(key: Key, spec: Spec, people: Table, designs: NDArray[Any]) -> FittedModel:
+    """Draws from the prior, in the units of these people and designs [D, V]."""
     model, form = fitting.prepare(spec)
     covariates = encoding.learn(people, spec.context, spec.categories)
-    contexts, designs = encoding.encode(covariates, people), candidates.designs
+    contexts = encoding.encode(covariates, people)
     rows = np.arange(max(len(contexts), len(designs)))
     preview = Answers(
         rows, contexts[rows % len(contexts)], designs[rows % len(designs)], rows * np.nan
@@ -40,7 +40,7 @@ def from_priors(key: Key, spec: Spec, people: Table, candidates: Candidates) -> 
 
 
 def from_pilot(key: Key, pilot: FittedModel) -> FittedModel:
-    """The pilot. If it had no person column, the deviations' sizes start from their prior."""
+    """The pilot. If it had no person column, the random effects' scales start from their prior."""
     start = FittedModel(study_spec(pilot.spec), pilot.encoding, pilot.fit)
     if start.model == pilot.model or (latents := pilot.fit.latents) is None:
         return start
@@ -54,26 +54,18 @@ def from_pilot(key: Key, pilot: FittedModel) -> FittedModel:
 
 
 def refit(
-    key: Key, first: FittedModel, is_pilot: bool, roster: Sequence[str], log: Sequence[Any]
+    key: Key, first: FittedModel, is_pilot: bool, roster: Sequence[str], asks: Sequence[Ask]
 ) -> tuple[FittedModel, FitInfo]:
-    """Fits the answered rows of the log. `roster` is everyone's context."""
-    seen = stored.context_table([*roster, *sorted({row["context"] for row in log} - set(roster))])
+    """Fits the answered `asks`, with the `first` fit as the prior if it is a pilot's.
+
+    `roster` is everyone's stored context, which the covariates' encoding grows to cover.
+    """
+    seen = stored.context_table([*roster, *sorted({ask.context for ask in asks} - set(roster))])
     covariates, added = encoding.widen(first.encoding, seen)
     if is_pilot:
         pilot = Pilot.of(first.fit).with_features(first.model, added)
     else:
         covariates, pilot = encoding.restandardise(covariates, seen), None
-    fit, info = fit_answers(key, first.form, first.model, answers_of(covariates, log), pilot)
+    answers = stored.answers_of(covariates, asks)
+    fit, info = fit_answers(key, first.form, first.model, answers, pilot, growing=True)
     return FittedModel(first.spec, covariates, fit), info
-
-
-def answers_of(
-    covariates: encoding.Encoding, log: Sequence[Any], people: Sequence[str] = ()
-) -> Answers:
-    """Answered rows of the log, whose people are numbered from those given."""
-    numbers, _ = pd.factorize(np.array([*people, *(row["person"] for row in log)], object))
-    contexts = stored.encode(covariates, [row["context"] for row in log])
-    designs = np.array(stored.loads(row["design"] for row in log))
-    return Answers(
-        numbers[len(people) :], contexts, designs, np.array([row["answer"] for row in log])
-    )

@@ -1,7 +1,7 @@
 """People and questions as a study stores them: as JSON cells, which any later fit can read."""
 
+import collections
 import dataclasses
-import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,15 +10,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from iidlp.study import choices, tables
+from iidlp.study import cells, choices, tables
 from iidlp.study import encoding as encodings
-from iidlp.study.columns import Table, header_of
+from iidlp.study.answers import Answers
+from iidlp.study.columns import Table
 from iidlp.study.designs import Format
 from iidlp.study.encoding import Encoding
+from iidlp.study.ledger import Ask, Question
 from iidlp.study.spec import Spec
 from iidlp.study.tables import Source
 
 MAX_CANDIDATES = 100_000
+"""For one person."""
 
 
 def keyed(spec: Spec) -> Spec:
@@ -27,7 +30,7 @@ def keyed(spec: Spec) -> Spec:
     return msgspec.structs.replace(spec, answer=answer, question=spec.question or "question")
 
 
-def dumps(value: Any) -> str:
+def dumps(value: object) -> str:
     """JSON, in which NaN is null."""
     return msgspec.json.encode(value).decode()
 
@@ -37,13 +40,29 @@ def loads(texts: Iterable[str]) -> list[Any]:
     return msgspec.json.decode(f"[{','.join(texts)}]")
 
 
+def design_texts(designs: NDArray[Any]) -> list[str]:
+    """Designs [R, V] as they are stored."""
+    return list(map(dumps, (designs + 0.0).tolist()))
+
+
+def identities(designs: NDArray[Any]) -> list[bytes]:
+    """Keys that are equal for two of the designs [R, V] if they are the same question.
+
+    Single precision forgives the last digits, which change when a table is saved and read again.
+    """
+    return [row.tobytes() for row in np.asarray(designs, np.float32) + np.float32(0)]
+
+
+def contexts_of(encoding: Encoding, table: Table) -> list[str]:
+    """Each row's context. A number is stored as one, and a category as its label."""
+    values = {one.name: np.asarray(one.cells(table[one.name])).tolist() for one in encoding}
+    return list(map(dumps, cells.by_row(values, len(table))))
+
+
 def people_of(spec: Spec, encoding: Encoding, table: Table) -> dict[str, str]:
-    """Each person's context. A number is stored as one, and a category as its label."""
-    column = table[str(spec.person)]
-    table.require_unique([str(spec.person)])
-    cells = {one.name: np.asarray(one.cells(table[one.name])).tolist() for one in encoding}
-    contexts = [dumps({name: cells[name][row] for name in cells}) for row in range(len(table))]
-    return dict(zip(column.identifiers(), contexts, strict=True))
+    """The context of each person in a table of people."""
+    table.require_unique([person := str(spec.person)])
+    return dict(zip(table[person].identifiers(), contexts_of(encoding, table), strict=True))
 
 
 def context_table(contexts: Sequence[str]) -> Table:
@@ -53,78 +72,71 @@ def context_table(contexts: Sequence[str]) -> Table:
 
 
 def encode(encoding: Encoding, contexts: Sequence[str]) -> NDArray[Any]:
-    """Stored contexts as features [R, F]."""
+    """Stored contexts as features [R, F]. They were cleaned and checked when they were stored."""
     codes, distinct = pd.factorize(np.array(contexts, object))
-    return encodings.encode(encoding, context_table(list(distinct)))[codes]
+    rows, width = loads(distinct), sum(covariate.width for covariate in encoding)
+    features = np.zeros((len(rows), max(width, 1)), np.float32)
+    for covariate, place in zip(encoding, encodings.places(encoding), strict=True):
+        values = [np.nan if row[covariate.name] is None else row[covariate.name] for row in rows]
+        features[:, place] = covariate.encode(np.array(values))
+    return features[codes]
+
+
+def answers_of(encoding: Encoding, asks: Sequence[Ask], people: Sequence[str] = ()) -> Answers:
+    """Encoded asks, whose people are numbered from those given."""
+    numbers, _ = pd.factorize(np.array([*people, *(ask.person for ask in asks)], object))
+    return Answers(
+        people=numbers[len(people) :],
+        contexts=encode(encoding, [ask.context for ask in asks]),
+        designs=np.array(loads(ask.design for ask in asks)),
+        answers=np.array([ask.answer for ask in asks], float),
+    )
+
+
+def read_questions(form: Format, source: Source) -> list[Question]:
+    """A table's questions. Without a question column, a question's name is its place from 1."""
+    listed = choices.read_table(form.spec, source, "questions")
+    rows = choices.read_questions(form, listed)
+    table, person, question = rows.table, str(form.spec.person), str(form.spec.question)
+    owners = list(table[person].identifiers()) if person in table else [None] * len(rows)
+    if max(collections.Counter(owners).values()) > MAX_CANDIDATES:
+        raise ValueError(f"there are more than {MAX_CANDIDATES:,} candidates, which is the limit")
+    names = [str(place + 1) for place in range(len(rows))]
+    if question in table:
+        table.require_unique([person, question] if person in table else [question])
+        names = list(table[question].identifiers())
+    shown = map(dumps, cells.of_questions(form, rows, listed))
+    return list(map(Question, owners, names, design_texts(rows.designs), shown))
 
 
 @dataclasses.dataclass(frozen=True)
 class Candidates:
-    """D questions. All but `designs` are the columns of the study's table of them."""
+    """D questions, among which nobody has the same design twice."""
 
-    person: NDArray[Any]  # None if the question is for everyone
-    question: NDArray[Any]
-    identity: NDArray[Any]  # equal for two questions with the same name and design
-    design: NDArray[Any]
-    cells: NDArray[Any]  # what the question's row held, to show and to export
+    questions: list[Question]
     designs: NDArray[Any]  # [D, V]
+    offers: dict[str | None, NDArray[Any]]  # each person's places, or under None everyone's
+    ranks: dict[tuple[str | None, bytes], int]  # where in an offer a design's identity stands
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[Any]]) -> "Candidates":
-        """From the stored columns, row by row."""
-        columns = np.array(rows, object).reshape(-1, 5).T
-        return cls(*columns, np.array(loads(columns[3]), float))  # type: ignore[call-arg]
+    def of(cls, listed: Sequence[Question]) -> "Candidates":
+        """A design that is listed under several names keeps the first."""
+        designs = np.array(loads(question.design for question in listed), float)
+        offers: dict[str | None, list[int]] = collections.defaultdict(list)
+        ranks: dict[tuple[str | None, bytes], int] = {}
+        kept: list[int] = []
+        for place, (question, identity) in enumerate(zip(listed, identities(designs), strict=True)):
+            if (question.person, identity) not in ranks:
+                ranks[question.person, identity] = len(offers[question.person])
+                offers[question.person].append(len(kept))
+                kept.append(place)
+        places = {person: np.array(offer) for person, offer in offers.items()}
+        return cls([listed[place] for place in kept], designs[kept], places, ranks)
 
-    @classmethod
-    def read(cls, form: Format, source: Source) -> "Candidates":
-        """From a table. Without a question column, a question's name is its place from 1."""
-        spec = form.spec
-        rows = choices.read_questions(form, choices.read_table(spec, source, "questions"))
-        table, person, question = rows.table, str(spec.person), str(spec.question)
-        owners = list(table[person].identifiers()) if person in table else [None] * len(rows)
-        if pd.Series(owners).value_counts(dropna=False).max() > MAX_CANDIDATES:
-            raise ValueError(
-                f"there are more than {MAX_CANDIDATES:,} candidates, which is the limit"
-            )
-        names = [str(place + 1) for place in range(len(rows))]
-        if named := question in table:
-            table.require_unique([person, question] if person in table else [question])
-            names = list(table[question].identifiers())
-        designs = list(map(dumps, (rows.designs + 0.0).tolist()))
-        identities = [
-            hashlib.sha256(dumps([named and name, design]).encode()).hexdigest()[:16]
-            for name, design in zip(names, designs, strict=True)
-        ]
-        shown = _shown(form, rows)
-        cells = [dumps({name: shown[name][row] for name in shown}) for row in range(len(rows))]
-        return cls.of(list(zip(owners, names, identities, designs, cells, strict=True)))
-
-    def row(self, place: int) -> tuple[Any, ...]:
-        """One question's stored columns."""
-        columns = self.person, self.question, self.identity, self.design, self.cells
-        return tuple(column[place] for column in columns)
-
-    def of_people(self, people: Sequence[str]) -> list[NDArray[Any]]:
-        """The places of each person's candidates."""
-        if self.person[0] is None:
-            return [np.arange(len(self.person))] * len(people)
-        places = pd.Series(self.person).groupby(self.person).indices
-        return [places.get(person, np.zeros(0, int)) for person in people]
-
-
-def _shown(form: Format, rows: choices.Rows) -> dict[str, list[Any]]:
-    spec = form.spec
-    if spec.option:
-        return dict(zip(form.names, rows.designs.T.tolist(), strict=True))
-    hidden = {header_of(name) for name in (spec.person, spec.question, spec.answer, *spec.context)}
-    numeric, shown = set(map(header_of, spec.design_columns())), {}
-    spelt = {header_of(name): name for name in spec.columns()}
-    for name, column in rows.table.columns.items():
-        if name in numeric:
-            numbers = column.numbers(False).tolist()
-            shown[spelt.get(name, column.header)] = [
-                int(x) if x.is_integer() else x for x in numbers
-            ]
-        elif name not in hidden:
-            shown[spelt.get(name, column.header)] = list(column.texts())
-    return shown
+    def offer(self, person: str, seen: Iterable[bytes]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The places of a person's candidates, and whether each is not among those `seen`."""
+        owner = None if None in self.offers else person
+        places = self.offers.get(owner, np.zeros(0, int))
+        fresh = np.ones(len(places), bool)
+        fresh[[self.ranks[owner, one] for one in seen if (owner, one) in self.ranks]] = False
+        return places, fresh

@@ -33,8 +33,8 @@ def stall(connection, *rest):
 
 print("ready", flush=True)
 input()
-for ask in range(first, first + 40):
-    if hang and ask == first + 5:
+for place, ask in enumerate(live.export()["ask"][first - 1 : first + 39]):
+    if hang and place == 5:
         recording.record = stall
     print(live.record({"ask": ask, "choice": "now"}).new, flush=True)
 """
@@ -55,7 +55,12 @@ def live(example, tmp_path):
 
 
 def answered(live):
-    return live.export().dropna(subset="choice").set_index("ask")["choice"].to_dict()
+    """Each answer by its ask's place from 1."""
+    return live.export()["choice"].dropna().rename(lambda place: place + 1).to_dict()
+
+
+def id_of(live, place):
+    return live.export()["ask"].get(place - 1, "ask-bbbbbbbbbbbb")
 
 
 def test_late_missing_and_repeated_answers(live):
@@ -81,7 +86,7 @@ def test_late_missing_and_repeated_answers(live):
     [
         ({"ask": 1, "choice": "later"}, "row 1, column 'choice': 'later' differs from an earlier"),
         ({"ask": 2, "choice": "soon"}, "row 1, column 'choice': 'soon' is not among"),
-        ({"ask": 99, "choice": "now"}, "row 1, column 'ask': '99' was not asked"),
+        ({"ask": 99, "choice": "now"}, "row 1, column 'ask': 'ask-b+' was not asked"),
         (
             {"ask": 3, "choice": "now"},
             "row 1, column 'person': 'p61' is not the person of that ask",
@@ -89,14 +94,15 @@ def test_late_missing_and_repeated_answers(live):
     ],
 )
 def test_a_faulty_table_records_nothing(live, row, message):
+    rows = pd.DataFrame([{"ask": 1, "choice": "now"}, row]).assign(person="p61")
     with pytest.raises(ValueError, match=message):
-        live.record(pd.DataFrame([{"ask": 1, "choice": "now"}, row]).assign(person="p61"))
+        live.record(rows.assign(ask=[id_of(live, place) for place in rows["ask"]]))
     assert not answered(live)
 
 
 def test_a_replaced_answer_counts_once_and_is_kept(live):
-    live.record({"ask": 1, "choice": "now"})
-    assert live.record({"ask": 1, "choice": "Later"}, replace=True).replaced == 1
+    live.record({"ask": id_of(live, 1), "choice": "now"})
+    assert live.record({"ask": id_of(live, 1), "choice": "Later"}, replace=True).replaced == 1
     assert answered(live) == {1: "later"}
     with contextlib.closing(sqlite3.connect(live.path)) as connection:
         assert connection.execute("SELECT answer FROM answers").fetchall() == [(0,), (1,)]
@@ -142,9 +148,29 @@ def test_a_reopened_study_goes_on_as_an_uninterrupted_one(live, tmp_path):
 
 
 def test_two_proposers_never_give_anyone_a_question_twice(live):
+    person = pd.DataFrame({"person": ["p61"]})
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        asks = list(pool.map(lambda _: Study(live.path).ask("p61"), range(12)))
-    assert len({asked["question"] for asked in asks}) == 12
+        asks = pool.map(lambda _: Study(live.path).propose(person, refit=False), range(12))
+    assert pd.concat(asks)["question"].nunique() == 12
+
+
+def test_ask_gives_the_open_question_until_it_is_answered_or_skipped(live):
+    newcomer = {"person": "new", "age": 30, "income": 52000, "job": "student"}
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(lambda _: Study(live.path).ask(newcomer), range(8))
+    assert others == [first] * 7
+    assert live.record(first).blank == 1
+    assert live.ask("new") == first
+    assert live.status()["asked"] == 61
+    live.skip(first["ask"])
+    second = live.ask("new")
+    assert second["question"] != first["question"]
+    assert live.status()["pending"] == 61
+    assert live.record(first | {"choice": "now"}).new == 1
+    assert live.ask("new") == second
+    assert live.ask("p61")["ask"] == id_of(live, 1)
+    with pytest.raises(ValueError, match="was not asked"):
+        live.skip(1)
 
 
 def start_writers(live, *arguments):
@@ -174,7 +200,7 @@ def test_a_writer_killed_mid_record_loses_no_acknowledged_answer(live):
     assert live.path.stat().st_size > size  # The file is half written.
     assert list(answered(Study(live.path))) == [1, 2, 3, 4, 5]
     pd.testing.assert_frame_equal(live.export()[["ask", "amount_now"]], before)
-    assert live.record({"ask": 6, "choice": "later"}).new == 1
+    assert live.record({"ask": id_of(live, 6), "choice": "later"}).new == 1
 
 
 def test_files_that_are_no_study_are_refused_and_left_alone(live, example, tmp_path):
@@ -201,7 +227,40 @@ def test_a_study_of_format_1_opens_whole_and_goes_on(tmp_path):
     log = pd.read_csv(STORED / "export.csv")
     pd.testing.assert_frame_equal(live.export(), log, check_dtype=False)
     assert live.record(study.respond(log)) == (2, 6, 0, 0)
-    assert live.ask("p61")["question"] not in set(log.query("person == 'p61'")["question"])
+    asked = live.ask("p61")
+    assert asked["question"] not in set(log.query("person == 'p61'")["question"])
+    with pytest.raises(ValueError, match="was not asked"):
+        live.record({"ask": 9, "choice": "now"})
+    assert live.record(pd.DataFrame({"ask": [1, asked["ask"]], "choice": "now"})) == (1, 1, 0, 0)
+    now = Study(live.path).export()
+    now.to_parquet(tmp_path / "export.parquet")
+    assert now["ask"].tolist() == [*"12345678", asked["ask"]]
+    kept = log.columns.drop(["ask", "choice", "answered_at"])
+    pd.testing.assert_frame_equal(now[kept][:8], log[kept], check_dtype=False)
+
+
+def test_a_study_of_format_1_is_changed_only_by_a_write_that_succeeds(tmp_path):
+    live = Study(shutil.copy(STORED / "study.db", tmp_path))
+    assert live.status().items() >= {"asked": 8, "answered": 6, "pending": 2}.items()
+    assert live.ask("p64")["ask"] == 7
+    assert len(live.export()) == 8
+    with pytest.raises(ValueError, match="is not what was shown, 17"):
+        live.record({"ask": 7, "amount_now": 1700, "choice": "now"})
+    assert live.path.read_bytes() == (STORED / "study.db").read_bytes()
+    twin = Study(shutil.copy(live.path, tmp_path / "twin.db"))
+    assert live.ask("p61") == twin.ask("p61")
+
+
+def test_a_design_that_format_1_stored_under_two_names_is_one_question(tmp_path):
+    path = shutil.copy(STORED / "study.db", tmp_path)
+    with contextlib.closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("DELETE FROM questions WHERE question NOT IN ('q12', 'q7', 'q1')")
+        connection.execute(
+            "INSERT INTO questions SELECT person, question || 'b', identity || 'b', design, cells "
+            "FROM questions"
+        )
+    asked = Study(path).propose(pd.DataFrame({"person": ["p61"]}), count=6, refit=False)
+    assert asked["question"].tolist() == ["q1"]
 
 
 @pytest.mark.parametrize("name", ["sampling", "newton"])

@@ -1,0 +1,77 @@
+"""A new study's file: its first fit, its people, its candidates and any earlier answers."""
+
+import dataclasses
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import jax
+import numpy as np
+import pandas as pd
+
+from iidlp.study import choices, database, earlier, fitting, ids, ledger, refitting, rules, stored
+from iidlp.study.columns import header_of
+from iidlp.study.fitted import FittedModel, warn_if_unreachable
+from iidlp.study.spec import Spec
+from iidlp.study.tables import Source
+
+Sources: TypeAlias = Source | Sequence[Source]
+"""One table, or several."""
+
+
+def create(
+    path: Path,
+    spec: Spec,
+    pilot: FittedModel | None,
+    *,
+    people: Source | None,
+    questions: Source | None,
+    answers: Sources,
+    new_answers: Sources,
+    rule: str | None,
+    seed: int,
+) -> None:
+    """Checks everything, and then writes the file. `Study.create` describes the arguments."""
+    key, given = jax.random.key(seed), refitting.study_spec(spec)
+    model, form = fitting.prepare(given)
+    form = dataclasses.replace(form, spec=stored.keyed(given))
+    if taken := set(ledger.OWN_COLUMNS) & set(map(header_of, given.columns())):
+        raise ValueError(f"a study has a column {taken.pop()!r} of its own: rename yours")
+    rules.get_rule(rule := rule or rules.default_rule(model))
+    table = None if people is None else choices.read_table(form.spec, people, "people")
+    listed = [] if questions is None else stored.read_questions(form, questions)
+    tables = [
+        (earlier.read(form, spec, source, people, questions), suspect)
+        for sources, suspect in ((answers, pilot is not None), (new_answers, False))
+        for source in ([sources] if isinstance(sources, str | Path | pd.DataFrame) else sources)
+    ]
+    if pilot is None:
+        rows = max((one.rows for one, _ in tables), key=len, default=None)
+        sample = table or (rows.table if rows else None)
+        designs = np.array(stored.loads(q.design for q in listed) or (rows.designs if rows else []))
+        if sample is None or not len(designs):
+            raise ValueError(
+                "a study without a pilot needs people and questions, or answers, to start from"
+            )
+        first, prefix = refitting.from_priors(key, given, sample, designs), ids.PLAIN_PREFIX
+    else:
+        first, prefix = refitting.from_pilot(key, pilot), _name_of(pilot)
+    asks = earlier.as_asks(form, first.encoding, tables, listed, prefix)
+    roster = {ask.person: ask.context for ask in asks}
+    roster |= {} if table is None else stored.people_of(form.spec, first.encoding, table)
+    warn_if_unreachable(given)
+    # Two studies with the same seed ask the same questions, but must not take each other's answers.
+    identity = ids.identity_from(secrets.token_hex())
+    with database.creating(path) as connection:
+        settings = ledger.Settings(rule, seed, pilot is not None, identity, prefix)
+        ledger.start(connection, settings, listed)
+        ledger.enrol(connection, roster)
+        ledger.add_fit(connection, first.to_bytes(), 0, 0, True)
+        ledger.add_answers(connection, [ledger.add_ask(connection, ask) for ask in asks])
+
+
+def _name_of(pilot: FittedModel) -> str:
+    """The same for a model and for its saved file."""
+    leaves = jax.tree.leaves(pilot.population)
+    return ids.short_name([np.asarray(leaf, np.float32).tobytes() for leaf in leaves])
