@@ -3,15 +3,17 @@
 from iidlp.base.status import Status, StatusError, raise_for_status
 from iidlp.base.version import VERSION
 from iidlp.design.alternation import Alternation
+from iidlp.design.base import Criterion, Decision, Policy, Selection
 from iidlp.design.choosing import Diagnostics
 from iidlp.design.complementary import Complementary
-from iidlp.design.criteria import InformationGain, PredictiveGain
+from iidlp.design.criteria import InformationGain, OwnInformation, PredictiveGain
 from iidlp.design.loop import State, init, observe, propose, refit
 from iidlp.design.method import Method
 from iidlp.design.optimisation import Space, optimise_design, portfolio_space
 from iidlp.design.period import Belief, Period
 from iidlp.design.questions import Questions
 from iidlp.design.recipes import Recipe, get_method, methods, published_recipe
+from iidlp.design.scoring import ScoreAndSelect
 from iidlp.design.search import Search
 from iidlp.design.selection import Rank, best_per_person
 from iidlp.design.stopping import Stopping
@@ -46,6 +48,7 @@ from iidlp.models.network import MLP
 from iidlp.models.structure import Structure
 from iidlp.simulation.evaluation import (
     BayesEvaluator,
+    Evaluator,
     LikelihoodEvaluator,
     Metrics,
     published_evaluator,
@@ -68,8 +71,11 @@ __all__ = [
     "Belief",
     "Bounds",
     "Complementary",
+    "Criterion",
+    "Decision",
     "Diagnostics",
     "Estimate",
+    "Evaluator",
     "Experiment",
     "Feature",
     "Fit",
@@ -89,10 +95,12 @@ __all__ = [
     "Metrics",
     "Model",
     "Newton",
+    "OwnInformation",
     "PerPerson",
     "Period",
     "Pilot",
     "Point",
+    "Policy",
     "PredictiveGain",
     "Questions",
     "RandomPrior",
@@ -100,7 +108,9 @@ __all__ = [
     "Recipe",
     "Samples",
     "SamplingWarning",
+    "ScoreAndSelect",
     "Search",
+    "Selection",
     "Space",
     "State",
     "Status",

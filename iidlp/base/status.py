@@ -10,7 +10,11 @@ from iidlp.base.types import Array
 
 
 class Status(enum.IntFlag):
-    """Faults, as the bits of an integer that compiled code can return."""
+    """Faults, as the bits of an integer that compiled code can return.
+
+    >>> print(iidlp.StatusError(iidlp.Status.OVERFLOW))
+    the history is full: give it a larger capacity
+    """
 
     OK = 0
     OVERFLOW = 1
@@ -21,6 +25,8 @@ class Status(enum.IntFlag):
     INVALID_PICK = 32
     NO_DESIGN = 64
     UNSCALED = 128
+    NON_FINITE_DESIGN = 256
+    UNRECORDED = 512
 
 
 _REASONS = {
@@ -35,11 +41,17 @@ _REASONS = {
         "the paper's fits need inputs of order one: standardise the contexts and use "
         "Behaviour.scaled_to, or fit with Bayes as auto does"
     ),
+    Status.NON_FINITE_DESIGN: "the policy returned a design that is not finite",
+    Status.UNRECORDED: "the policy chose a design that is no candidate, so no answer is on record",
 }
 
 
 class StatusError(ValueError):
-    """A fault that compiled code reported. `status` holds its bits."""
+    """A fault that compiled code reported. `status` holds its bits.
+
+    >>> iidlp.Status.OVERFLOW in iidlp.StatusError(iidlp.Status(3)).status
+    True
+    """
 
     def __init__(self, status: Status) -> None:
         super().__init__(status)
@@ -59,6 +71,13 @@ def raise_for_status(status: Array) -> None:
 
     Under `jit` or `vmap` the value is unknown and this does nothing: return the status from the
     transformed function and call this on it.
+
+    Args:
+        status: Bits of `Status`, of any shape.
+
+    >>> iidlp.raise_for_status(jnp.array([0, 1]))
+    Traceback (most recent call last):
+    iidlp.base.status.StatusError: the history is full: give it a larger capacity
     """
     if isinstance(status, jax.core.Tracer):
         return

@@ -1,7 +1,6 @@
 """I-ID-LP's alternation between q, Eq. (11), and the design, Eq. (12)."""
 
-import functools
-from typing import ClassVar
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +10,16 @@ from iidlp.base import trees
 from iidlp.base.status import Status, flag
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Draws, Key, Rate
+from iidlp.design.base import Selection
 from iidlp.design.period import Period
-from iidlp.design.selection import Rank, cohort_scores
+from iidlp.design.selection import Rank, cohort_scores, usable
 from iidlp.inference.fitting import Feature, Fit
-from iidlp.inference.variational import Tilt, evidence_bound
+from iidlp.inference.variational import Tilt, Variational
+from iidlp.information.bound import bound_terms
 from iidlp.information.gain import mean_log_gain
 
 STOPS = ("either", "rise", "repeat")
+_EVIDENCE_DRAWS = 100  # for the evidence lower bound in each round
 
 
 class Rounds(struct.PyTreeNode):
@@ -29,8 +31,17 @@ class Rounds(struct.PyTreeNode):
     status: Array  # []
 
 
-class Alternation(struct.PyTreeNode):
-    """Starts from the best-scored design, then alternates Eqs. (11) and (12).
+class _Round(NamedTuple):
+    fit: Fit  # with the tilted q
+    scores: Array  # [D], which the last round gave
+    rounds: Rounds
+
+
+class Alternation(Selection):
+    """I-ID-LP's selection (Zhou and Yu, 2025): coordinate ascent on the bound of `lower_bound`.
+
+    From the best-scored design it alternates between training q, Eq. (11), and picking the design,
+    Eq. (12).
 
     The tilted q serves only to pick the design: the method's fit is left as it was.
 
@@ -39,11 +50,14 @@ class Alternation(struct.PyTreeNode):
         stop: `rise` stops when a round raises the bound by less than `threshold`, `repeat` when
             it leaves the design unchanged, and `either` at the first of the two.
         threshold: In nats.
-        gain_weight: The weight of E log g against the ELBO. Eq. (11) has 1.
+        gain_weight: The weight of E log g against the evidence lower bound (ELBO).
+            Eq. (11) has 1.
         step_draws: Weight draws for E log g in each step of Eq. (11).
         draws: Weight draws for Eq. (12). Every round uses the same noise, so that a rise in the
             bound is not Monte Carlo error.
         joint: Whether g is that of the cohort's joint answer instead of the sum over people.
+
+    >>> method = iidlp.get_method("I-ID-LP").replace(selection=iidlp.Alternation(max_rounds=3))
     """
 
     max_rounds: int = static(10)
@@ -54,7 +68,7 @@ class Alternation(struct.PyTreeNode):
     draws: int = static(1500)
     joint: bool = static(False)
 
-    needs: ClassVar[Feature] = Feature.VARIATIONAL
+    needs = Feature.VARIATIONAL
 
     def __post_init__(self) -> None:
         trees.require_counts(self, "max_rounds", "step_draws", "draws")
@@ -66,13 +80,25 @@ class Alternation(struct.PyTreeNode):
         """Whether g lists each person's answers."""
         return not self.joint
 
+    @property
+    def handles_padding(self) -> bool:
+        """Whether g is summed. The joint g is exact or sampled according to the cohort's size."""
+        return not self.joint
+
+    def status(self, details: Rounds) -> Array:
+        """The faults of any round."""
+        return details.status
+
     def __call__(self, key: Key, period: Period, scores: Array) -> tuple[Array, Rounds]:
         """The Q best candidates of the last round."""
         assess_key, train_key = jax.random.split(key)
 
-        def one_round(carry: tuple[Fit, Array, Rounds]) -> tuple[Fit, Array, Rounds]:
-            fit, scores, rounds = carry
-            now, last = rounds.count, jnp.argmax(scores)
+        def best_of(scores: Array) -> Array:
+            return jnp.argmax(jnp.where(usable(period), scores, -jnp.inf))
+
+        def one_round(before: _Round) -> _Round:
+            fit, scores, rounds = before
+            now, last = rounds.count, best_of(scores)
 
             def tilted() -> tuple[Fit, Array]:
                 return self._tilt(jax.random.fold_in(train_key, now), period, fit, last)
@@ -80,19 +106,21 @@ class Alternation(struct.PyTreeNode):
             fit, status = jax.lax.cond(now > 0, tilted, lambda: (fit, jnp.int32(0)))
             evidence, log_gains = self._assess(assess_key, period, fit)
             scores = jnp.where(now > 0, log_gains, scores)
-            best = jnp.argmax(scores)
+            best = best_of(scores)
             rounds = Rounds(
                 now + 1,
                 rounds.candidate.at[now].set(best),
                 rounds.bound.at[now].set(evidence + self.gain_weight * log_gains[best]),
                 rounds.status | status | flag(~jnp.isfinite(log_gains), Status.NON_FINITE_SCORES),
             )
-            return fit, scores, rounds
+            return _Round(fit, scores, rounds)
 
         unfilled = jnp.full(self.max_rounds, -1), jnp.full(self.max_rounds, jnp.nan, float)
-        start = period.fit, cohort_scores(scores), Rounds(jnp.int32(0), *unfilled, jnp.int32(0))
-        _, scores, rounds = jax.lax.while_loop(lambda c: self._goes_on(c[2]), one_round, start)
-        return Rank()(key, period, scores)[0], rounds
+        start = _Round(
+            period.fit, cohort_scores(scores), Rounds(jnp.int32(0), *unfilled, jnp.int32(0))
+        )
+        end = jax.lax.while_loop(lambda now: self._goes_on(now.rounds), one_round, start)
+        return Rank()(key, period, end.scores)[0], end.rounds
 
     def _goes_on(self, rounds: Rounds) -> Array:
         now, before = rounds.count - 1, rounds.count - 2
@@ -106,22 +134,30 @@ class Alternation(struct.PyTreeNode):
         design = trees.take(period.candidates, candidate)
 
         def reward(key: Key, draws: Draws) -> Array:
+            draws = period.draw.without_padding(draws)
             log_gain = mean_log_gain(key, period.behaviour, draws, design, joint=self.joint)
             return self.gain_weight * log_gain
 
         tilt = Tilt(reward, period.contexts, self.step_draws)
-        fit, info = period.inference.train(key, period.model, fit, period.history, tilt)
+        fit, info = _learner(period).train(key, period.model, fit, period.history, tilt)
         return fit, info.status
 
     def _assess(self, key: Key, period: Period, fit: Fit) -> tuple[Array, Array]:
         """The two terms of the bound: the ELBO, and Eq. (12)'s objective for each candidate."""
-        draw_key, answer_key = jax.random.split(key)
-        draws = period.replace(fit=fit).draw(draw_key, self.draws)
-        log_gain = functools.partial(
-            mean_log_gain, answer_key, period.behaviour, draws, joint=self.joint
-        )
-        emphasis = period.inference.kl_emphasis(fit.posterior.mean)
-        evidence = evidence_bound(
-            draw_key, period.model, fit.posterior, fit.prior, period.history, kl_emphasis=emphasis
+        evidence, log_gain = bound_terms(
+            key,
+            period.model,
+            fit.posterior,
+            fit.prior,
+            period.history,
+            lambda key: period.replace(fit=fit).draw(key, self.draws),
+            draws=_EVIDENCE_DRAWS,
+            joint=self.joint,
+            kl_emphasis=_learner(period).kl_emphasis(fit.posterior.mean),
         )
         return evidence, jax.lax.map(log_gain, period.candidates)
+
+
+def _learner(period: Period) -> Variational:
+    """The method's learner, which `Alternation.needs` has shown to be variational."""
+    return cast(Variational, period.inference)

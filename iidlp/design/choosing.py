@@ -1,6 +1,6 @@
-"""A method's choice in one period: search, scores, picks and the stopping rule."""
+"""From a policy's decision to checked rows of questions, cut short by the stopping rule."""
 
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,87 +8,113 @@ from flax import struct
 
 from iidlp.base import trees
 from iidlp.base.status import Status, flag
-from iidlp.base.types import Array, Key, Tree
+from iidlp.base.types import Array, Design, Key, Tree
+from iidlp.design.base import Decision
 from iidlp.design.method import Method
 from iidlp.design.period import Period
-from iidlp.design.questions import Questions
+from iidlp.design.questions import FAILED, UNLISTED, Questions, matches
 from iidlp.inference.fitting import FitInfo
-from iidlp.information.estimate import Estimate, PerPerson
+from iidlp.information.estimate import Estimate
 from iidlp.models.choice import Menu, offered
 
 
 class Diagnostics(struct.PyTreeNode):
-    """How one proposal came about."""
+    """How one proposal came about. It is the third result of `propose`.
 
-    scores: Array  # [D] or [D, N]
-    estimate: Estimate | None  # the scores' standard errors and saturation, if they are estimates
-    selection: Any  # `Rounds` for I-ID-LP
+    Attributes:
+        scores: The candidates' scores [D] or [D, N], or None if the policy scores nothing.
+        estimate: The scores with their standard errors and saturation, if they are estimates.
+        selection: The selection rule's or the policy's own diagnostics, such as I-ID-LP's rounds.
+        fit: Those of the fit, if one was made.
+        gain: The questions' mean expected information gain in nats, if `Stopping` measures it.
+        stop: Whether the stopping rule or the policy ends the study here.
+
+    >>> key, model = jax.random.key(0), iidlp.Model(iidlp.posted_price)
+    >>> method = iidlp.Method(None, lambda key, period: -period.candidates)
+    >>> state = iidlp.init(key, model, method, iidlp.empty_history(model, jnp.zeros(1), 0.0))
+    >>> iidlp.propose(key, state, jnp.zeros((1, 1)), [5.0, 9.0])[2].scores.tolist()
+    [-5.0, -9.0]
+    """
+
+    scores: Array | None
+    estimate: Estimate | None
+    selection: Tree
     fit: FitInfo | None = None
-    gain: Array | None = None  # [], nats per answer, if the stopping rule measures it
-    stop: Array | None = None  # [], whether the stopping rule ends the study here
+    gain: Array | None = None
+    stop: Array | bool = False
 
 
-@jax.jit
-def choose(
-    key: Key, method: Method, period: Period, asked: Array, status: Array
-) -> tuple[Questions, Diagnostics, Array]:
-    """The period's questions after `asked` earlier ones, and `status` with any new faults."""
-    search_key, stop_key = jax.random.split(jax.random.fold_in(key, 2))
+class Choice(NamedTuple):
+    """The result of `choose`."""
+
+    questions: Questions
+    diagnostics: Diagnostics
+    policy_state: Tree
+    status: Array
+
+
+def choose(key: Key, method: Method, period: Period, policy_state: Tree, status: Array) -> Choice:
+    """Runs the method's policy and stopping rule. `status` holds the faults of the fit."""
+    decision = method.chooser.decide(key, period, policy_state)
+    if not isinstance(decision, Decision):
+        raise ValueError(f"a policy must return a Decision, not {type(decision).__name__}")
+    people, each = period.shape
+    seats, designs = jnp.arange(people).repeat(each), _as_rows(decision.designs, period)
+    picks = _look_up(period, designs, seats) if decision.candidate is None else decision.candidate
+    picks = picks.reshape(-1).astype(jnp.int32)
+
+    wanted = period.present[seats]
+    if decision.wanted is not None:
+        wanted &= jnp.broadcast_to(jnp.asarray(decision.wanted, bool), period.shape).reshape(-1)
     status |= flag(~_finite((period.contexts, period.candidates)), Status.NON_FINITE_INPUT)
-    if method.search is not None:
-        found, search_status = method.search(search_key, period)
-        period = period.replace(candidates=found, replaced=period.candidates)
-        status |= search_status
-    picks, diagnostics, pick_status = _pick(key, method, period)
-    status |= pick_status
-
-    seat = jnp.arange(len(period.contexts)).repeat(period.questions)
-    picks = jnp.broadcast_to(picks, (len(period.contexts), period.questions)).ravel()
-    if isinstance(period.candidates, PerPerson):
-        designs = trees.take(period.candidates.designs, (picks, seat))
-    else:
-        designs = trees.take(period.candidates, picks)
-    spoilt = jax.tree.map(lambda leaf: leaf * jnp.nan if leaf.dtype.kind == "f" else leaf, designs)
-    picks, designs = trees.select(status == 0, (picks, designs), (-1, spoilt))
-    wanted, gain = jnp.ones(len(seat), bool), None
-    if method.stopping is not None:
-        wanted, gain = method.stopping(stop_key, period, seat, designs, asked)
-    stop = ~wanted.all()
+    status |= decision.status
+    unsound = wanted & ~jax.vmap(_finite)(designs)
+    status |= flag(unsound & (status == 0), Status.NON_FINITE_DESIGN)
     if period.allowed is not None:
-        own = picks.reshape(-1, period.questions)
-        repeated = jnp.tril(own[:, :, None] == own[:, None], -1).any(2)
-        wanted &= period.allowed[picks, seat] & ~repeated.ravel()
-    people = seat if period.people is None else period.people[seat]
-    questions = Questions(people, period.contexts[seat], picks, designs, wanted)
-    return questions, diagnostics.replace(gain=gain, stop=stop), status
+        own = picks.reshape(period.shape)
+        repeated = jnp.tril(own[:, :, None] == own[:, None], -1).any(2).reshape(-1)
+        wanted &= (picks == UNLISTED) | (period.allowed[picks, seats] & ~repeated)
+    picks, designs = trees.select(status == 0, (picks, designs), (FAILED, _spoilt(designs)))
 
-
-def _pick(key: Key, method: Method, period: Period) -> tuple[Array, Diagnostics, Array]:
-    """The picks, [Q] or [N, Q], with their diagnostics and status."""
-    count = period.candidate_count
-    if not 1 <= period.questions <= count:
-        raise ValueError(
-            f"cannot ask {period.questions} different questions from {count} candidates"
-        )
-    score_key, pick_key = jax.random.split(key)
-    scored = method.criterion(score_key, period)
-    estimate = scored if isinstance(scored, Estimate) else None
-    scores = trees.as_float(scored if estimate is None else estimate.value)
-    if scores.shape not in ((count,), (count, len(period.contexts))):
-        raise ValueError(
-            f"a criterion must return scores [D] or [D, N], not {scores.shape} for "
-            f"D = {count} and N = {len(period.contexts)}"
-        )
-    picks, details = method.selection(pick_key, period, scores)
-    if method.opening is not None:
-        opening = method.opening + jnp.arange(period.questions)
-        picks = jnp.where(period.history.size == 0, opening, picks)
-    status = (
-        flag(~jnp.isfinite(scores), Status.NON_FINITE_SCORES)
-        | flag((picks < 0) | (picks >= count), Status.INVALID_PICK)
-        | getattr(details, "status", 0)
+    stop, gain = jnp.asarray(decision.stop, bool), None
+    wanted &= ~stop
+    if method.stopping is not None:
+        _, stop_key = jax.random.split(jax.random.fold_in(key, 2))
+        kept, gain = method.stopping(stop_key, *jax.lax.stop_gradient((period, designs, wanted)))
+        wanted, stop = kept, stop | (wanted != kept).any()
+    numbers = seats if period.people is None else period.people[seats]
+    return Choice(
+        Questions(numbers, period.contexts[seats], picks, designs, wanted),
+        Diagnostics(decision.scores, decision.estimate, decision.details, gain=gain, stop=stop),
+        decision.state,
+        status,
     )
-    return picks.astype(jnp.int32), Diagnostics(scores, estimate, details), status
+
+
+def _as_rows(designs: Design, period: Period) -> Design:
+    """Designs [N, Q, ...] as rows [R, ...], if they fit the history."""
+    designs = trees.as_arrays(designs)
+    needed = jax.tree.map(lambda leaf: period.shape + leaf.shape[1:], period.history.design)
+    if (given := jax.tree.map(jnp.shape, designs)) != needed:
+        raise ValueError(
+            f"a policy must return designs [people, questions, ...] of shape {needed}, not {given}"
+        )
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), designs)
+
+
+def _look_up(period: Period, designs: Design, seats: Array) -> Array:
+    """The index of the candidate that each design is, and an allowed one if it is several."""
+    if period.candidates is None:
+        return jnp.full(len(seats), UNLISTED)
+    same = matches(period.candidates, designs, seats)
+    merit = same if period.allowed is None else same * (1 + period.allowed.T[seats])
+    return jnp.where(same.any(1), merit.argmax(1), UNLISTED)
+
+
+def _spoilt(designs: Design) -> Design:
+    return jax.tree.map(
+        lambda leaf: jnp.full_like(leaf, jnp.nan) if leaf.dtype.kind == "f" else leaf, designs
+    )
 
 
 def _finite(inputs: Tree) -> Array:

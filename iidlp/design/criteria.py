@@ -1,29 +1,28 @@
 """The scores that methods give to candidates."""
 
-import functools
 from collections.abc import Callable
-from typing import ClassVar
 
 import distrax
 import jax
 import jax.numpy as jnp
-from flax import struct
 
 from iidlp.base import blocks, trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Design, Hidden, Key
+from iidlp.design.base import Criterion
 from iidlp.design.period import Period
 from iidlp.inference.fitting import Feature
 from iidlp.information import enumerated, estimate, nested
 from iidlp.information.estimate import Estimate, PerPerson
-from iidlp.information.predictive_gain import epig, own_gain
+from iidlp.information.own import own_bytes, own_eig
+from iidlp.information.predictive_gain import epig
 from iidlp.models import answers, choice
 
 ESTIMATORS = ("summed", "per_person", "shared", "nested")
 
 
-class InformationGain(struct.PyTreeNode):
-    """The expected information gain about the weights.
+class InformationGain(Criterion):
+    """The expected information gain (EIG) about the model's unknowns (Lindley, 1956).
 
     Attributes:
         estimator: `summed` adds each person's own EIG and `per_person` keeps them apart; both
@@ -31,11 +30,15 @@ class InformationGain(struct.PyTreeNode):
             `nested` is Eq. (5) as written; both estimate the joint EIG, and can saturate.
         draws: S for the enumerated forms, and I for the nested ones.
         inner_draws: J.
+
+    >>> method = iidlp.Method(iidlp.Variational(), iidlp.InformationGain("shared", 500, 500))
     """
 
     estimator: str = static("summed")
     draws: int = static(1500)
     inner_draws: int = static(1500)
+
+    handles_padding = True
 
     def __post_init__(self) -> None:
         trees.require_counts(self, "draws", "inner_draws")
@@ -70,14 +73,18 @@ class InformationGain(struct.PyTreeNode):
         return eig(behaviour, period.draw(key, self.draws), candidates)
 
 
-class PredictiveGain(struct.PyTreeNode):
-    """EPIG: what each person's answer would reveal about the answers that matter.
+class PredictiveGain(Criterion):
+    """What each person's answer would reveal about the answers that matter.
+
+    This is the expected predictive information gain (EPIG) of Bickford Smith et al. (2023).
 
     Attributes:
         contexts: The population that matters [M, F]. By default, everyone seen so far.
         designs: The designs whose answers matter [D', ...]. By default, the period's candidates.
         targets: How many pairs of one of those people and one of those designs to average over.
         draws: The most posterior draws to use.
+
+    >>> about_low_prices = iidlp.PredictiveGain(designs=jnp.linspace(5.0, 10.0, 6))
     """
 
     contexts: Array | None = None
@@ -85,7 +92,8 @@ class PredictiveGain(struct.PyTreeNode):
     targets: int = static(256)
     draws: int = static(512)
 
-    needs: ClassVar[Feature] = Feature.UNCERTAINTY
+    needs = Feature.UNCERTAINTY
+    handles_padding = True
 
     def __post_init__(self) -> None:
         trees.require_counts(self, "targets", "draws")
@@ -97,14 +105,17 @@ class PredictiveGain(struct.PyTreeNode):
         if self.contexts is None:
             order, count = period.history.answered()
             population = jnp.concatenate([period.contexts, period.history.context[order]])
-            size = people + count
+            real = period.true_sizes.people
+            rows = (place / self.targets * (real + count)).astype(int)
+            contexts = population[jnp.where(rows < real, rows, rows - real + people)]
         else:
             population, size = trees.as_float(self.contexts), jnp.asarray(len(self.contexts))
-        contexts = population[(place / self.targets * size).astype(int)]
-        designs = period.given if self.designs is None else self.designs
-        designs = trees.take(
-            estimate.spread(designs, self.targets), jax.random.permutation(pair_key, self.targets)
-        )
+            contexts = population[(place / self.targets * size).astype(int)]
+        if self.designs is None:
+            designs = period.spread_given(self.targets)
+        else:
+            designs = estimate.spread(self.designs, self.targets)
+        designs = trees.take(designs, jax.random.permutation(pair_key, self.targets))
         draws = period.draw.joined_by(contexts)(draw_key, self.draws)
         own, targets = (
             trees.take(draws, (slice(None), part)) for part in (slice(people), slice(people, None))
@@ -112,10 +123,11 @@ class PredictiveGain(struct.PyTreeNode):
         return epig(answer_key, period.behaviour, own, period.candidates, targets, designs)
 
 
-class PredictiveEntropy(struct.PyTreeNode):
+class PredictiveEntropy(Criterion):
     """PreEntropy: the entropy of each person's answer under one set of weights."""
 
-    needs: ClassVar[Feature] = Feature.ESTIMATE
+    needs = Feature.ESTIMATE
+    handles_padding = True
 
     def __call__(self, key: Key, period: Period) -> Array:
         """Scores [D, N]."""
@@ -128,29 +140,33 @@ class PredictiveEntropy(struct.PyTreeNode):
         return _under_one_draw(entropy, key, period)
 
 
-class LeastConfidence(struct.PyTreeNode):
+class LeastConfidence(Criterion):
     """MinMaxPro: minus the log-probability of each person's likeliest answer."""
 
-    needs: ClassVar[Feature] = Feature.ESTIMATE
-    enumerates: ClassVar[bool] = True
+    needs = Feature.ESTIMATE
+    handles_padding = True
+    enumerates = True
 
     def __call__(self, key: Key, period: Period) -> Array:
         """Scores [D, N]."""
         return _under_one_draw(lambda answer: -answers.log_probabilities(answer).max(), key, period)
 
 
-class AttributeSum(struct.PyTreeNode):
+class AttributeSum(Criterion):
     """Σₖ weights · attributes of option k: MaxMean has weights (1, 0) and MaxVar (0, 1)."""
 
     weights: tuple[float, ...]
+
+    handles_padding = True
 
     def __call__(self, key: Key, period: Period) -> Array:
         """Scores [D], or [D, N] if candidates differ by person."""
         candidates, axes = period.candidates, 3
         if isinstance(candidates, PerPerson):
             candidates, axes = candidates.designs, 4
-        is_menu = isinstance(candidates, choice.Menu | jax.Array)
-        options = choice.offered(candidates) if is_menu else jnp.zeros(())
+        options = jnp.zeros(())
+        if isinstance(candidates, choice.Menu | jax.Array):
+            options = choice.offered(candidates)
         if options.ndim != axes or options.shape[-1] != len(self.weights):
             raise ValueError(
                 f"this rule needs designs of shape [options, {len(self.weights)}], but the "
@@ -159,26 +175,65 @@ class AttributeSum(struct.PyTreeNode):
         return jnp.sum(options * jnp.array(self.weights), (-2, -1))
 
 
-def own_information(key: Key, period: Period) -> Array:
-    """Each person's own EIG [D, N] from at most 512 draws, for any kind of answer."""
-    draw_key, answer_key = jax.random.split(key)
-    draws, people = jax.tree.map(jnp.transpose, period.draw(draw_key, 512)), len(period.contexts)
+class OwnInformation(Criterion):
+    """Each person's own expected information gain, for any kind of answer.
 
-    def score(design: Design) -> Array:
-        gain = functools.partial(own_gain, answer_key, period.behaviour)
-        return jax.vmap(gain)(draws, estimate.for_each_person(design, people))
+    With random effects it is mostly about the person's own parameters, as in adaptive design
+    optimisation (Cavagnaro et al., 2010).
 
-    return blocks.map_blocks(score, period.candidates, 8 * trees.nbytes(draws), None)
+    Attributes:
+        draws: The most posterior draws to use.
+
+    >>> method = iidlp.Method(iidlp.Bayes(), iidlp.OwnInformation(), iidlp.best_per_person)
+    """
+
+    draws: int = static(512)
+
+    needs = Feature.UNCERTAINTY
+    handles_padding = True
+
+    def __post_init__(self) -> None:
+        trees.require_counts(self, "draws")
+
+    def __call__(self, key: Key, period: Period) -> Array:
+        """Scores [D, N]."""
+        draw_key, answer_key = jax.random.split(key)
+        draws, people = estimate.by_person(period.draw(draw_key, self.draws)), len(period.contexts)
+        item_bytes = own_bytes(period.behaviour, draws, period.history.design)
+
+        def gain(person: tuple[Hidden, Design]) -> Array:
+            return own_eig(answer_key, period.behaviour, *person).value
+
+        def score(design: Design) -> Array:
+            cohort = draws, estimate.for_each_person(design, people)
+            return blocks.map_blocks(gain, cohort, item_bytes, None)
+
+        return blocks.map_blocks(score, period.candidates, people * item_bytes, None)
 
 
-def random_scores(key: Key, period: Period) -> Array:
-    """Independent uniform scores [D], so that the best candidate is a random one."""
-    return jax.random.uniform(key, (period.candidate_count,))
+class RandomScores(Criterion):
+    """Independent uniform scores, so that the best candidate is a random one.
+
+    Attributes:
+        per_person: Whether the scores are [D, N] instead of [D].
+    """
+
+    per_person: bool = static(False)
+
+    handles_padding = True
+
+    def __call__(self, key: Key, period: Period) -> Array:
+        """Scores [D] or [D, N]."""
+        count, people = period.candidate_count, len(period.contexts)
+        if not self.per_person:
+            return jax.random.uniform(key, (count,))
+        # A longer run of numbers starts as a shorter one does, so padding changes none of these.
+        places = jnp.arange(count)[:, None] * period.true_sizes.people + jnp.arange(people)
+        return jax.random.uniform(key, (count * people,))[places]
 
 
-def random_scores_per_person(key: Key, period: Period) -> Array:
-    """Independent uniform scores [D, N]."""
-    return jax.random.uniform(key, (period.candidate_count, len(period.contexts)))
+own_information = OwnInformation()
+random_scores, random_scores_per_person = RandomScores(), RandomScores(per_person=True)
 
 
 def _under_one_draw(

@@ -4,48 +4,92 @@ Called from Python, these functions raise `StatusError` on a fault and the calle
 it was. Under `jit`, `vmap` or `scan` they cannot raise, and record the fault in `State.status`.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from iidlp.base import trees
+from iidlp.base import compiling, trees
 from iidlp.base.status import Status, flag, raise_for_status
-from iidlp.base.types import Answer, Array, Design, Key
+from iidlp.base.types import Answer, Array, Design, Key, Tree
+from iidlp.design import arrivals, padding
+from iidlp.design.base import Policy
 from iidlp.design.choosing import Diagnostics, choose
 from iidlp.design.method import Method
+from iidlp.design.padding import Sizes
 from iidlp.design.period import Period
-from iidlp.design.questions import Questions
-from iidlp.inference.fitting import Fit, FitInfo, Inference, warn_for_sampling
+from iidlp.design.questions import FAILED, Questions
+from iidlp.inference.fitting import Feature, Fit, FitInfo, Inference, warn_for_sampling
+from iidlp.inference.posteriors import Point, Samples
 from iidlp.information.estimate import PerPerson, spread
 from iidlp.models import answers as answer_kinds
-from iidlp.models.history import History, check_history, make_history, person_numbers
+from iidlp.models.history import History, check_history, make_history
 from iidlp.models.model import Model
 
 
 class State(struct.PyTreeNode):
-    """A study between two calls."""
+    """A study between two calls. It is a pytree, and no call changes it in place.
+
+    Attributes:
+        model: The model.
+        method: The method.
+        history: The answers so far.
+        fit: The fit as of the last `propose` or `refit`.
+        next_person: The number that the next unnamed respondent gets.
+        asked: How many questions have been put, answered or not.
+        stopped: Whether the stopping rule or the policy has ended the study.
+        status: The bits of every fault so far.
+        policy_state: The policy's own state, or None.
+
+    >>> model = iidlp.Model(iidlp.posted_price)
+    >>> pilot = iidlp.make_history(jnp.zeros((2, 1)), [5.0, 9.0], [1, 0])
+    >>> int(iidlp.init(jax.random.key(0), model, iidlp.get_method("Random"), pilot).asked)
+    2
+    """
 
     model: Model
     method: Method
     history: History
-    fit: Fit  # as of the last `propose` or `refit`
-    next_person: Array  # [], the number that the next unnamed person gets
-    asked: Array  # [], how many questions have been put, answered or not
-    stopped: Array  # [], whether the method's stopping rule has ended the study
-    status: Array  # [], every fault so far
+    fit: Fit
+    next_person: Array
+    asked: Array
+    stopped: Array
+    status: Array
+    policy_state: Tree = None
 
 
 def init(
-    key: Key, model: Model, method: Method, history: History, *, fit: Fit | None = None
+    key: Key, model: Model, method: Method | Policy, history: History, *, fit: Fit | None = None
 ) -> State:
-    """Starts a study from `history`, which is an `empty_history` or holds earlier answers.
+    """Starts a study.
 
-    `fit` is an earlier fit to go on from, such as one for `propose(..., refit=False)` to use.
-    Raises `ValueError` if the method must enumerate answers and the behaviour's cannot be.
+    Args:
+        key: Seeds the learner's and the policy's first states.
+        model: The model.
+        method: A `Method`, or a `Policy` that runs without a learner.
+        history: An `empty_history`, or one that holds earlier answers.
+        fit: An earlier fit. A learner goes on from it. A method without a learner, such as one
+            from `Method.without_learner`, uses it throughout: `Fit(posterior)` will do.
+
+    Returns:
+        The state to pass to `propose`.
+
+    Raises:
+        ValueError: If the method needs a posterior that it lacks, or must enumerate answers that
+            cannot be enumerated.
+
+    >>> model = iidlp.Model(iidlp.posted_price)
+    >>> history = iidlp.empty_history(model, context=jnp.zeros(1), design=0.0)
+    >>> int(iidlp.init(jax.random.key(0), model, iidlp.get_method("Random"), history).history.size)
+    0
     """
-    if not (isinstance(model, Model) and isinstance(method, Method)):
-        raise ValueError("init takes a key, a Model, a Method from get_method, and a history")
+    if not (isinstance(model, Model) and isinstance(method, Method | Policy)):
+        raise ValueError("init takes a key, a Model, a Method or a Policy, and a history")
+    method = Method.of(method)
+    if method.inference is None:
+        method.require(*_offered_by(fit))
     state = _init(key, model, method, history, fit)
     raise_for_status(state.status)
     return state
@@ -55,7 +99,7 @@ def propose(
     key: Key,
     state: State,
     contexts: Array,
-    candidates: Design | PerPerson,
+    candidates: Design | PerPerson | None = None,
     *,
     people: Array | None = None,
     questions: int = 1,
@@ -63,63 +107,101 @@ def propose(
     allowed: Array | None = None,
     refit: bool = True,
 ) -> tuple[State, Questions, Diagnostics]:
-    """Refits the model to the history, scores the candidates and picks the next questions.
+    """Refits the model to the history, and lets the policy choose the next questions.
+
+    Called from Python with built-in parts, it pads the cohort, the candidates and `pending` to
+    sizes that recur, so that a new size seldom compiles. Padding changes no score or pick.
 
     Args:
-        key: Seeds the fit and the scores.
+        key: Seeds the fit and the policy.
         state: From `init`, `propose` or `observe`.
-        contexts: The people who have arrived [N, F].
+        contexts: The respondents who have arrived [N, F].
         candidates: The designs on offer [D, ...], or a `PerPerson` of [D, N, ...]. If the
-            method searches for designs, these are examples of those whose answers matter.
-        people: An integer naming each person [N]. By default they are all new.
-        questions: Q, how many different candidates to show each person.
+            method searches for designs, these are examples of those whose answers matter. A policy
+            that makes its own designs needs none.
+        people: An integer naming each respondent [N]. By default they are all new.
+        questions: Q, how many different designs to show each respondent.
         pending: Earlier questions whose answers are still to come. `auto` asks around them.
         allowed: [D, N], false where a person must not get a candidate, such as one that they have
             seen. A row that would give them one, or repeat another row, is not `wanted`.
-        refit: Whether to fit first. Otherwise `state.fit` stands, and people's individual
-            deviations alone follow their answers.
+        refit: Whether to fit first. Otherwise `state.fit` stands, and only respondents' random
+            effects follow their answers.
+
+    Returns:
+        The next state, the N Q rows of `Questions`, and `Diagnostics`.
+
+    >>> key, model = jax.random.key(0), iidlp.Model(iidlp.posted_price)
+    >>> method = iidlp.Method(None, lambda key, period: -period.candidates)
+    >>> state = iidlp.init(key, model, method, iidlp.empty_history(model, jnp.zeros(1), 0.0))
+    >>> state, questions, _ = iidlp.propose(key, state, jnp.zeros((1, 1)), [5.0, 9.0])
+    >>> questions.design.tolist()
+    [5.0]
     """
-    contexts, candidates = trees.as_float(contexts), trees.as_arrays(candidates)
-    people = (
-        state.next_person + jnp.arange(len(contexts) if contexts.ndim else 0)
-        if people is None
-        else people
-    )
-    people = person_numbers(people)
-    _check_shapes(state.history, contexts, candidates, people)
-    if allowed is not None:
-        allowed, needed = (
-            jnp.asarray(allowed, bool),
-            (trees.length(candidates, "candidates"), len(people)),
-        )
-        if allowed.shape != needed or state.method.search is not None:
-            raise ValueError(f"allowed must have shape {needed}, and a method without a search")
+    model, method, history = state.model, state.method, state.history
+    known = trees.is_known((key, state, contexts, candidates, people, pending, allowed))
+    cohort = arrivals.Arrivals(contexts, candidates, people, pending or None, allowed)
+    cohort = cohort.converted(state.next_person, known)
+    searches = method.chooser.searches
+    cohort.check(history, questions, searches)
+    arrived, listed, waiting = cohort.sizes
+    sizes = None
+    # Too many questions for the candidates must be refused, which padding would hide.
+    if (
+        known
+        and questions <= (listed or questions)
+        and all(part.handles_padding for part in method.parts)
+    ):
+        cohort, sizes = cohort.padded(searches), Sizes(arrived, listed, waiting)
+
     fit_key, key = jax.random.split(key)
-    fit, info, status = state.fit, None, jnp.int32(0)
-    if refit:
+    status: Array | np.int32
+    fit, info, status = state.fit, None, np.int32(0)
+    if refit and method.inference is not None:
         # The fit is compiled apart, so that a cohort of a new size does not compile it again.
-        preview = _with_preview(state.history, contexts, candidates)
-        fit, info, status = _update(fit_key, state.model, state.method.inference, fit, preview)
+        preview = _with_preview(history, cohort.contexts, cohort.candidates, sizes)
+        if method.policy is None:  # No gradient passes through scores, and a fit may have none.
+            preview = preview if known else jax.lax.stop_gradient(preview)
+        fit, info, status = _update(fit_key, model, method.inference, fit, preview)
     period = Period(
-        state.model, state.method.inference, fit, state.history, contexts, candidates, questions
+        model,
+        method.inference,
+        fit,
+        history,
+        questions=questions,
+        asked=state.asked,
+        sizes=sizes,
+        **cohort.numbered()._asdict(),
     )
-    period = period.replace(people=people, pending=pending if pending else None, allowed=allowed)
-    asked, diagnostics, status = choose(key, state.method, period, state.asked, status)
+    before = _Progress(
+        state.next_person, state.asked, state.stopped, state.status, state.policy_state
+    )
+    progress, rows, diagnostics, status = _ask(key, method, period, before, status)
     raise_for_status(status)
     warn_for_sampling(info)
-    wanted = asked.wanted & ~state.stopped
-    state = state.replace(
-        fit=fit,
-        next_person=jnp.maximum(state.next_person, people.max() + 1),
-        asked=state.asked + wanted.sum(dtype=jnp.int32),
-        stopped=state.stopped | diagnostics.stop,
-        status=state.status | status,
-    )
-    return state, asked.replace(wanted=wanted), diagnostics.replace(fit=info)
+    if sizes is not None:
+        rows = padding.cut(rows, arrived * questions)
+        scores, estimate = padding.cut(
+            (diagnostics.scores, diagnostics.estimate), None if searches else listed, arrived
+        )
+        diagnostics = diagnostics.replace(scores=scores, estimate=estimate)
+    return state.replace(fit=fit, **progress._asdict()), rows, diagnostics.replace(fit=info)
 
 
 def refit(key: Key, state: State) -> State:
-    """Brings `state.fit` up to date with the answers observed since the last `propose`."""
+    """Brings `state.fit` up to date with the answers observed since the last `propose`.
+
+    Args:
+        key: Seeds the fit.
+        state: The latest state. Its method must have a learner.
+
+    Returns:
+        The same state with the new fit.
+
+    >>> key, model = jax.random.key(0), iidlp.Model(iidlp.posted_price)
+    >>> method = iidlp.get_method("Random").replace(inference=iidlp.MaximumLikelihood(max_epochs=2))
+    >>> pilot = iidlp.make_history(jnp.zeros((8, 1)), jnp.arange(8.0), jnp.arange(8) < 4)
+    >>> posterior = iidlp.refit(key, iidlp.init(key, model, method, pilot)).fit.posterior
+    """
     if state.method.inference is None:
         raise ValueError("this method fits no model: call iidlp.fit on state.history")
     if trees.is_known(state.history) and not np.any(state.history.mask):
@@ -143,26 +225,48 @@ def observe(
         questions: R rows from `propose`.
         answers: [R, ...].
         mask: [R], false where the answer is missing.
+
+    Returns:
+        The state with the longer history.
+
+    >>> key, model = jax.random.key(0), iidlp.Model(iidlp.posted_price)
+    >>> method = iidlp.get_method("Random")
+    >>> state = iidlp.init(key, model, method, iidlp.empty_history(model, jnp.zeros(1), 0.0))
+    >>> state, questions, _ = iidlp.propose(key, state, jnp.zeros((3, 1)), [5.0, 9.0])
+    >>> int(iidlp.observe(state, questions[:2], [1, 0]).history.size)
+    2
     """
-    if len(questions) == 0:
+    if (count := len(questions)) == 0:
         return state
-    new = make_history(
-        questions.context, questions.design, answers, mask=mask, people=questions.person
+    history, rows = (
+        state.history,
+        (questions, answers, np.ones(count, bool) if mask is None else mask),
     )
-    history = state.history
-    if trees.is_known((history, new)):
-        with jax.ensure_compile_time_eval():
-            needed = int(history.size) + new.capacity
-        if needed > history.capacity:
+    if trees.is_known((history, rows)):
+        if (needed := int(history.size) + count) > history.capacity:
             history = history.grow(max(needed, 2 * history.capacity))
-    history, status = _record(state.model, history, new, questions.candidate)
+        rows = padding.on_host(rows)
+        trees.length(rows, "people, contexts, designs, answers and mask")
+        rows = padding.pad(rows, padding.row_bucket(count), mode="constant")
+    else:
+        rows = trees.as_arrays(rows)
+    history, status, faults = _record(state.model, history, rows, count, state.status)
     raise_for_status(status)
-    return state.replace(history=history, status=state.status | status)
+    return state.replace(history=history, status=faults)
 
 
-@jax.jit
+def _offered_by(fit: Fit | None) -> tuple[Feature, str]:
+    """What a fit that no learner updates can offer, and its name in errors."""
+    if fit is None or fit.posterior is None:
+        return Feature.NONE, "a method without inference or a given fit"
+    stored = Feature.ESTIMATE | Feature.UNCERTAINTY
+    offers = {Point: Feature.ESTIMATE, Samples: stored}
+    return offers.get(type(fit.posterior), stored | Feature.FRESH_DRAWS), "the given fit"
+
+
+@compiling.jit
 def _init(key: Key, model: Model, method: Method, history: History, fit: Fit | None) -> State:
-    if any(getattr(part, "enumerates", False) for part in (method.criterion, method.selection)):
+    if method.chooser.enumerates:
         answer_kinds.require_enumerable(
             answer_kinds.probe(model.behaviour, trees.take(history.design, 0))
         )
@@ -171,54 +275,89 @@ def _init(key: Key, model: Model, method: Method, history: History, fit: Fit | N
     filled = jnp.arange(history.capacity) < history.size
     next_person = jnp.max(history.person, where=filled, initial=-1) + 1
     status = check_history(model.behaviour, history)
-    # Python numbers among the rates would come back from `propose` typed and compile it again.
-    method = jax.tree.map(lambda rate: jnp.asarray(rate, jnp.result_type(rate)), method)
-    asked = history.size.astype(jnp.int32)
-    return State(model, method, history, fit, next_person, asked, jnp.array(False), status)
+    policy_state = method.chooser.init(jax.random.fold_in(key, 1), model, history)
+    # Python numbers would come back from `propose` typed, and compile it again.
+    method, policy_state = jax.tree.map(
+        lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), (method, policy_state)
+    )
+    asked, stopped = history.size.astype(jnp.int32), jnp.array(False)
+    return State(model, method, history, fit, next_person, asked, stopped, status, policy_state)
 
 
-@jax.jit
+@compiling.jit
 def _update(
-    key: Key, model: Model, inference: Inference | None, fit: Fit, history: History
-) -> tuple[Fit, FitInfo | None, Array]:
-    if inference is None:
-        return fit, None, jnp.int32(0)
+    key: Key, model: Model, inference: Inference, fit: Fit, history: History
+) -> tuple[Fit, FitInfo, Array]:
     fit, info = inference.update(key, model, fit, history)
     return fit, info, info.status
 
 
-@jax.jit
-def _with_preview(history: History, contexts: Array, candidates: Design) -> History:
+@compiling.jit
+def _with_preview(
+    history: History, contexts: Array, candidates: Design | None, sizes: Sizes | None
+) -> History:
     """Until someone answers, inference sees the cohort and the candidates as unanswered rows.
 
     That tells it the units of both before the first question.
     """
-    rows = jnp.arange(history.capacity)
-    preview = contexts[rows % len(contexts)], spread(candidates, history.capacity)
+    rows = jnp.arange(history.capacity) % (len(contexts) if sizes is None else sizes.people)
+    designs = (
+        history.design
+        if candidates is None
+        else spread(candidates, history.capacity, sizes.designs if sizes else None)
+    )
+    preview = contexts[rows], designs
     context, design = trees.select(history.mask.any(), (history.context, history.design), preview)
     return history.replace(context=context, design=design)
 
 
-@jax.jit
-def _record(model: Model, history: History, new: History, picks: Array) -> tuple[History, Array]:
-    status = check_history(model.behaviour, new) | flag(picks < 0, Status.INVALID_PICK)
+class _Progress(NamedTuple):
+    """The fields of a `State` that a choice changes."""
+
+    next_person: Array
+    asked: Array
+    stopped: Array
+    status: Array
+    policy_state: Tree
+
+
+@compiling.jit
+def _ask(
+    key: Key, method: Method, period: Period, before: _Progress, fit_status: Array | np.int32
+) -> tuple[_Progress, Questions, Diagnostics, Array]:
+    rows, diagnostics, policy_state, status = choose(
+        key, method, period, before.policy_state, jnp.asarray(fit_status)
+    )
+    wanted = rows.wanted & ~before.stopped
+    after = _Progress(
+        next_person=jnp.maximum(before.next_person, rows.person.max() + 1),
+        asked=before.asked + wanted.sum(dtype=jnp.int32),
+        stopped=before.stopped | diagnostics.stop,
+        status=before.status | status,
+        policy_state=policy_state,
+    )
+    return after, rows.replace(wanted=wanted), diagnostics, status
+
+
+@compiling.jit
+def _record(
+    model: Model,
+    history: History,
+    answered: tuple[Questions, Answer, Tree],
+    count: Array | int,
+    faults: Array,
+) -> tuple[History, Array, Array]:
+    """The history with the first `count` of the rows, their status, and `faults` joined by it."""
+    rows, answers, mask = answered
+    new = make_history(rows.context, rows.design, answers, mask=mask, people=rows.person)
+    status = check_history(model.behaviour, new) | flag(
+        rows.candidate == FAILED, Status.INVALID_PICK
+    )
     if answer_kinds.count_answers(answer_kinds.probe(model.behaviour, trees.take(new.design, 0))):
         new = new.replace(answer=new.answer.astype(jnp.int32))
-    longer, overflow = history.append(new)
-    return trees.select(status == 0, longer, history), status | overflow
-
-
-def _check_shapes(history: History, contexts: Array, candidates: Design, people: Array) -> None:
-    if contexts.ndim != 2 or len(contexts) == 0 or contexts.shape[1] != history.context.shape[1]:
-        raise ValueError(
-            f"contexts must have shape [people, {history.context.shape[1]}], not {contexts.shape}"
-        )
-    if people.shape != (len(contexts),):
-        raise ValueError(f"people must have shape [{len(contexts)}], not {jnp.shape(people)}")
-    count = trees.length(candidates, "candidates")
-    leading: tuple[int, ...] = (count,)
-    if isinstance(candidates, PerPerson):
-        candidates, leading = candidates.designs, (count, len(contexts))
-    needed = jax.tree.map(lambda leaf: leading + leaf.shape[1:], history.design)
-    if (given := jax.tree.map(jnp.shape, candidates)) != needed:
-        raise ValueError(f"candidates must have shape {needed} to fit the history, not {given}")
+    size = history.size + jnp.asarray(count, history.size.dtype)
+    status |= flag(size > history.capacity, Status.OVERFLOW)
+    # The padding is blank rows, which may fall beyond the end.
+    roomy, _ = history.grow(history.capacity + new.capacity).append(new)
+    longer = trees.take(roomy.replace(size=None), slice(history.capacity)).replace(size=size)
+    return trees.select(status == 0, longer, history), status, faults | status

@@ -1,73 +1,121 @@
-"""What a method knows when it must choose, and the contracts of its two choosing parts."""
+"""What a policy knows when it must choose."""
 
-from typing import Any, Protocol
-
+import jax
 import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base import trees
 from iidlp.base.trees import static
-from iidlp.base.types import Array, Design, Draws, Key, Tree
+from iidlp.base.types import Array, Design, Draws, Key
+from iidlp.design.padding import Sizes
 from iidlp.design.questions import Questions
-from iidlp.inference.fitting import Fit
+from iidlp.inference.fitting import Fit, Inference
 from iidlp.inference.people import draw_people
 from iidlp.inference.posteriors import Posterior
 from iidlp.inference.predictive import draw_hidden
-from iidlp.information.estimate import PerPerson
+from iidlp.information.estimate import PerPerson, spread
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.history import History
 from iidlp.models.model import Model
 
+_NEW_RESPONDENT = jnp.iinfo(jnp.int32).min  # Numbers from here up name nobody in a history.
+
 
 class Belief(struct.PyTreeNode):
-    """A sampler of the hidden parameters of the people with `contexts`, under a posterior.
+    """A sampler of some respondents' hidden parameters under a posterior.
 
-    Given their numbers and a history, it conditions their deviations on their own answers.
+    Attributes:
+        model: The model.
+        posterior: A fit's posterior.
+        contexts: The respondents [N, F].
+        people: Their numbers in `history` [N]. With both, each respondent's random effects are
+            conditioned on their own answers. Otherwise those come from the population.
+        history: The answers so far.
+        present: [N], false for padding, about which there is nothing to learn.
+
+    >>> key, model, contexts = jax.random.key(0), iidlp.Model(), jnp.zeros((3, 2))
+    >>> posterior = iidlp.MeanField.around(model.init(key, contexts), 0.1)
+    >>> iidlp.Belief(model, posterior, contexts)(key, 8)["risk_aversion"].shape
+    (8, 3)
     """
 
     model: Model
     posterior: Posterior
-    contexts: Array  # [N, F]
-    people: Array | None = None  # [N]
+    contexts: Array
+    people: Array | None = None
     history: History | None = None
+    present: Array | None = None
 
     def __call__(self, key: Key, count: int) -> Draws:
-        """Draws [count, N], or fewer if the posterior holds fewer."""
+        """Draws [count, N, ...], or fewer if the posterior holds fewer."""
         cohort = key, self.model, self.posterior, self.contexts
         if self.people is None or self.history is None:
-            return draw_hidden(*cohort, count)
-        return draw_people(*cohort, self.people, self.history, count)
+            return self.without_padding(draw_hidden(*cohort, count))
+        people = self.people
+        if self.present is not None:  # There are then no answers to condition on.
+            people = jnp.where(self.present, people, _NEW_RESPONDENT)
+        return self.without_padding(draw_people(*cohort, people, self.history, count))
+
+    def without_padding(self, draws: Draws) -> Draws:
+        """Makes all of the padding's draws equal, so that it adds nothing to any gain."""
+        if (present := self.present) is None:
+            return draws
+        keep = jax.vmap(lambda kept, own: jnp.where(kept, own, own[:1]), (0, 1), 1)
+        return jax.tree.map(lambda leaf: keep(present, leaf), draws)
 
     def joined_by(self, contexts: Array, people: Array | None = None) -> "Belief":
-        """The belief about these people and more, who by default are strangers."""
+        """The belief about these respondents and more, who by default are new."""
         belief = self.replace(contexts=jnp.concatenate([self.contexts, contexts]))
+        if self.present is not None:
+            belief = belief.replace(present=jnp.append(self.present, jnp.ones(len(contexts), bool)))
         if self.people is None:
             return belief
-        strangers = jnp.iinfo(jnp.int32).min + jnp.arange(len(contexts), dtype=jnp.int32)
-        return belief.replace(
-            people=jnp.append(self.people, strangers if people is None else people)
-        )
+        new = _NEW_RESPONDENT + jnp.arange(len(contexts), dtype=jnp.int32)
+        return belief.replace(people=jnp.append(self.people, new if people is None else people))
 
 
 class Period(struct.PyTreeNode):
-    """Everything that a criterion or a selection rule may use."""
+    """Everything that a policy, a criterion or a selection rule may use. `propose` builds it.
+
+    Attributes:
+        model: The model.
+        inference: The method's learner, or None.
+        fit: The fit to `history`. Its posterior is None without a learner or a given fit.
+        history: The answers so far.
+        contexts: The cohort [N, F].
+        candidates: The designs on offer [D, ...], a `PerPerson` of [D, N, ...], or None.
+        questions: Q, how many designs each person is to get.
+        people: The cohort's numbers in the history [N].
+        pending: Questions that were asked and are not yet answered.
+        replaced: The caller's candidates, if a search has replaced them.
+        allowed: [D, N], false where a person must not get a candidate.
+        asked: How many questions the study has put so far, answered or not.
+        sizes: How many of the people, the caller's candidates and the pending questions are real,
+            if the rest is padding. Only a part that `handles_padding` is ever given padding.
+
+    >>> def cheapest(key, period):
+    ...     return -period.candidates
+    >>> method = iidlp.Method(None, cheapest)
+    """
 
     model: Model
-    inference: Any  # the method's, or None
-    fit: Fit  # to `history`; its posterior is None if the method has no inference
+    inference: Inference | None
+    fit: Fit
     history: History
-    contexts: Array  # [N, F]
-    candidates: Design | PerPerson  # [D, ...] or [D, N, ...]
-    questions: int = static(1)  # Q
-    people: Array | None = None  # [N], the cohort's numbers in the history
-    pending: Questions | None = None  # asked, and not yet answered
-    replaced: Design | PerPerson | None = None  # the caller's candidates, if a search replaced them
-    allowed: Array | None = None  # [D, N], false where a person must not get a candidate
+    contexts: Array
+    candidates: Design | PerPerson | None = None
+    questions: int = static(1)
+    people: Array | None = None
+    pending: Questions | None = None
+    replaced: Design | PerPerson | None = None
+    allowed: Array | None = None
+    asked: Array | int = 0
+    sizes: Sizes | None = None
 
     @property
-    def given(self) -> Design | PerPerson:
-        """The candidates that the caller gave."""
-        return self.candidates if self.replaced is None else self.replaced
+    def shape(self) -> tuple[int, int]:
+        """(N, Q), the leading axes of a `Decision`'s designs."""
+        return len(self.contexts), self.questions
 
     @property
     def behaviour(self) -> Behaviour:
@@ -76,33 +124,44 @@ class Period(struct.PyTreeNode):
 
     @property
     def draw(self) -> Belief:
-        """`period.draw(key, count)` gives draws [count, N] of the cohort's hidden parameters."""
+        """`period.draw(key, count)` gives draws [count, N, ...] of the cohort's parameters."""
         if self.fit.posterior is None:
             raise ValueError("this method has no inference step, so there is nothing to draw from")
-        return Belief(self.model, self.fit.posterior, self.contexts, self.people, self.history)
+        known = self.model, self.fit.posterior, self.contexts, self.people, self.history
+        return Belief(*known, None if self.sizes is None else self.present)
 
     @property
     def candidate_count(self) -> int:
         """D."""
+        if self.candidates is None:
+            raise ValueError("this method chooses among candidates, but none were given")
         return trees.length(self.candidates, "candidates")
 
+    @property
+    def given(self) -> Design | PerPerson:
+        """The candidates that the caller gave."""
+        return self.candidates if self.replaced is None else self.replaced
 
-class Criterion(Protocol):
-    """Scores candidates. A plain function will do.
+    def spread_given(self, count: int) -> Design:
+        """`count` designs that stand for the caller's candidates."""
+        return spread(self.given, count, self.sizes.designs if self.sizes else None)
 
-    An optional attribute `needs`, a `Feature`, says what it needs of the posterior, and an
-    optional `enumerates` that it needs answers that can be listed.
-    """
+    def offering(self, found: Design | PerPerson) -> "Period":
+        """The period with a search's candidates. They stand for the caller's if there are none."""
+        if self.candidates is not None:
+            return self.replace(candidates=found, replaced=self.candidates)
+        sizes = self.sizes and self.sizes._replace(candidates=trees.length(found, "candidates"))
+        return self.replace(candidates=found, sizes=sizes)
 
-    def __call__(self, key: Key, period: Period, /) -> Any:
-        """Scores [D] or [D, N], higher being better, or an `Estimate` of them."""
+    @property
+    def true_sizes(self) -> Sizes:
+        """How many people, candidates and pending questions there are, padding aside."""
+        count = 0 if self.candidates is None else self.candidate_count
+        if self.sizes is None:
+            return Sizes(len(self.contexts), count, len(self.pending or ()))
+        return self.sizes if self.replaced is None else self.sizes._replace(candidates=count)
 
-
-class Selection(Protocol):
-    """Turns scores into picks. A plain function will do, and it too may have `needs`."""
-
-    def __call__(self, key: Key, period: Period, scores: Array, /) -> tuple[Array, Tree]:
-        """Candidate indices, [Q] for all or [N, Q], and diagnostics or None.
-
-        Diagnostics that have a `status` add it to the proposal's.
-        """
+    @property
+    def present(self) -> Array:
+        """[N], false for padding."""
+        return jnp.arange(len(self.contexts)) < self.true_sizes.people

@@ -16,6 +16,8 @@ from iidlp.inference.maximum_likelihood import MaximumLikelihood
 from iidlp.inference.priors import LearntPrior, RandomPrior
 from iidlp.inference.variational import Variational
 
+_STUDY_RULES = {"adaptive": "adaptive", "population": "population", "random": "Random-per-person"}
+
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
@@ -33,6 +35,9 @@ class Recipe:
         learnt_prior_scale: The standard deviation of Eq. (7).
         laplace_prior_scale: The same for LaplaceInfer.
         fixed_opening: Whether the paper's methods other than ID show candidate 0 in period 1.
+
+    >>> iidlp.get_method("ID", iidlp.Recipe(eig=iidlp.InformationGain(draws=100))).criterion.draws
+    100
     """
 
     bayes: Bayes = Bayes()
@@ -63,10 +68,20 @@ class Recipe:
 
 
 def published_recipe(start: Weights | None = None) -> Recipe:
-    """The values in the authors' code. `start` is their starting weights.
+    """The values in the authors' code (Zhou and Yu, 2025).
 
     Their model is `Model(mean_variance.unconstrained())`. Their loss per batch of 50 is the mean
-    NLL plus (50/n) (KL - 10 log g), which times n weighs the KL by 50 and log g by 500.
+    negative log-likelihood plus (50/n) (KL - 10 log g), which times n weighs the KL divergence by
+    50 and log g by 500.
+
+    Args:
+        start: Their starting weights, from `load_weights`. By default they are drawn.
+
+    Returns:
+        A recipe for `get_method` or `methods`.
+
+    >>> iidlp.published_recipe().variational.kl_weight
+    50.0
     """
     return Recipe(
         mle=MaximumLikelihood(restarts=20, start=start),
@@ -88,14 +103,33 @@ def published_recipe(start: Weights | None = None) -> Recipe:
 
 
 def methods(recipe: Recipe | None = None) -> dict[str, Method]:
-    """Every built-in method by name: `auto`, two to set beside it, and the paper's."""
+    """Every built-in method: `auto` and its baselines, the rules of a study, and the paper's 13.
+
+    Args:
+        recipe: The values that they run with. By default `Recipe()`.
+
+    Returns:
+        The methods by name.
+
+    >>> list(iidlp.methods())[:5]
+    ['auto', 'auto-one-for-all', 'Random-per-person', 'adaptive', 'population']
+    """
     recipe = recipe or Recipe()
+    auto = Method(recipe.bayes, recipe.epig, Complementary())
     return {
-        "auto": Method(recipe.bayes, recipe.epig, Complementary()),
+        "auto": auto,
         "auto-one-for-all": Method(recipe.bayes, recipe.epig),
         "Random-per-person": Method(None, criteria.random_scores_per_person, best_per_person),
+        "adaptive": Method(recipe.bayes, criteria.own_information, Complementary()),
+        "population": auto,
         **paper_methods(recipe),
     }
+
+
+def study_rules() -> dict[str, Method]:
+    """The rules of a study or a replay by name. They have no learners: it brings the fit."""
+    table = methods()
+    return {rule: table[name].without_learner() for rule, name in _STUDY_RULES.items()}
 
 
 def paper_methods(recipe: Recipe) -> dict[str, Method]:
@@ -130,5 +164,16 @@ def method_name(name: str) -> str:
 
 
 def get_method(name: str, recipe: Recipe | None = None) -> Method:
-    """A built-in method by name, in any letter case."""
+    """A built-in method.
+
+    Args:
+        name: One of the names of `methods`, in any letter case.
+        recipe: The values that it runs with. By default `Recipe()`.
+
+    Returns:
+        The method. `.replace(...)` gives one with other parts.
+
+    >>> type(iidlp.get_method("auto").criterion).__name__
+    'PredictiveGain'
+    """
     return methods(recipe)[method_name(name)]

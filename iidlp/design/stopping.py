@@ -1,30 +1,35 @@
 """When to stop asking."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
-from flax import struct
 
-from iidlp.base.types import Array, Design, Key, Rate
+from iidlp.base import blocks, trees
+from iidlp.base.types import Array, Design, Key, Rate, Tree
+from iidlp.design.base import Part
 from iidlp.design.period import Period
 from iidlp.inference.fitting import Feature
-from iidlp.information.predictive_gain import own_gain
+from iidlp.information import estimate
+from iidlp.information.own import own_bytes, own_eig
 
 _DRAWS = 256
 
 
-class Stopping(struct.PyTreeNode):
+class Stopping(Part):
     """Stops a study for good when answers are no longer worth asking for, or cannot be afforded.
 
     Attributes:
-        min_gain: Stop when the mean EIG of a proposal's questions, in nats per answer, is below
-            this. It needs a method with a posterior.
+        min_gain: Stop when the mean expected information gain of a proposal's questions, in nats
+            per answer, is below this. It needs a posterior. The study goes on if the posterior has
+            too few draws to tell how large one of the gains is.
         budget: The most questions to ask, answered or not. The last cohort may be cut short.
+
+    >>> method = iidlp.get_method("auto").replace(stopping=iidlp.Stopping(0.01, budget=500))
     """
 
     min_gain: Rate | None = None
     budget: int | Array | None = None
+
+    handles_padding = True
 
     @property
     def needs(self) -> Feature:
@@ -32,18 +37,26 @@ class Stopping(struct.PyTreeNode):
         return Feature.NONE if self.min_gain is None else Feature.UNCERTAINTY
 
     def __call__(
-        self, key: Key, period: Period, seat: Array, designs: Design, asked: Array
+        self, key: Key, period: Period, designs: Design, wanted: Array
     ) -> tuple[Array, Array | None]:
-        """Which rows [R] of a proposal to ask after `asked` questions, and their mean EIG."""
-        wanted, gain = jnp.ones(len(seat), bool), None
+        """Which of the `wanted` rows [R] with `designs` [R, ...] to ask, and their mean gain."""
+        kept, gain = wanted, None
         if self.budget is not None:
-            wanted = asked + jnp.arange(len(seat)) < self.budget
+            kept &= period.asked + jnp.cumsum(wanted) <= self.budget
         if self.min_gain is not None:
             draw_key, answer_key = jax.random.split(key)
-            draws = jax.tree.map(lambda leaf: leaf.T[seat], period.draw(draw_key, _DRAWS))
-            gains = jax.vmap(functools.partial(own_gain, answer_key, period.behaviour))(
-                draws, designs
-            )
-            gain = gains.mean()
-            wanted &= ~(gain < self.min_gain)
-        return wanted, gain
+            draws = estimate.by_person(period.draw(draw_key, _DRAWS))
+
+            def of_row(row: Tree) -> estimate.Estimate:
+                number, design = row
+                own, key = (
+                    trees.take(draws, number // period.questions),
+                    jax.random.fold_in(answer_key, number),
+                )
+                return own_eig(key, period.behaviour, own, design, answers=_DRAWS)
+
+            row_bytes = own_bytes(period.behaviour, draws, designs, _DRAWS)
+            gains = blocks.map_blocks(of_row, (jnp.arange(len(wanted)), designs), row_bytes, None)
+            gain = jnp.sum(gains.value, where=wanted) / jnp.maximum(wanted.sum(), 1)
+            kept &= ~(gain < self.min_gain) | jnp.any(gains.saturated & wanted)
+        return kept, gain

@@ -1,11 +1,12 @@
 """The lower bound of Eq. (10), which I-ID-LP maximises over q and the design."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 
 from iidlp.base import compiling, trees
-from iidlp.base.types import Array, Design, Draws, Key
+from iidlp.base.types import Array, Design, Draws, Key, Rate
 from iidlp.inference.posteriors import Density
 from iidlp.inference.predictive import draw_hidden
 from iidlp.inference.variational import evidence_bound
@@ -54,9 +55,53 @@ def lower_bound(
             q's own draws do.
         memory: Bytes per block. The default follows the device.
     """
-    draw_key, answer_key = jax.random.split(key)
-    hidden = draw_hidden(draw_key, model, q, contexts, draws, memory=memory)
-    gain = mean_log_gain(
-        answer_key, model.behaviour, hidden, design, joint=joint, reference=reference, memory=memory
+
+    def draw(key: Key) -> Draws:
+        return draw_hidden(key, model, q, contexts, draws, memory=memory)
+
+    evidence, log_gain = bound_terms(
+        key,
+        model,
+        q,
+        prior,
+        history,
+        draw,
+        draws=draws,
+        joint=joint,
+        reference=reference,
+        memory=memory,
     )
-    return evidence_bound(draw_key, model, q, prior, history, draws=draws, memory=memory) + gain
+    return evidence + log_gain(design)
+
+
+def bound_terms(
+    key: Key,
+    model: Model,
+    q: Density,
+    prior: Density,
+    history: History,
+    draw: Callable[[Key], Draws],
+    *,
+    draws: int,
+    joint: bool,
+    reference: Draws | None = None,
+    kl_emphasis: Rate = 1.0,
+    memory: int | None = None,
+) -> tuple[Array, Callable[[Design | PerPerson], Array]]:
+    """The two terms of Eq. (10): the ELBO from `draws` weights, and E_q log g of any design.
+
+    `draw(key)` draws the cohort's hidden parameters from q, once for all designs.
+    """
+    draw_key, answer_key = jax.random.split(key)
+    evidence = evidence_bound(
+        draw_key, model, q, prior, history, draws=draws, kl_emphasis=kl_emphasis, memory=memory
+    )
+    return evidence, functools.partial(
+        mean_log_gain,
+        answer_key,
+        model.behaviour,
+        draw(draw_key),
+        joint=joint,
+        reference=reference,
+        memory=memory,
+    )

@@ -3,6 +3,7 @@
 In this file `designs` has one design per person, [N, ...].
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 
@@ -16,7 +17,7 @@ from iidlp.base.types import Answer, Array, Design, Draws, Hidden, Key
 from iidlp.information import estimate
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.likelihood import log_mean, under_each_draw
+from iidlp.models.likelihood import log_mean
 from iidlp.models.model import row_log_probability
 
 _LONG_ODDS = 200.0
@@ -118,8 +119,13 @@ def _picked(chosen: Array, table: Array) -> Array:
 
 def each_draw(behaviour: Behaviour, draws: Draws, designs: Design, answers: Answer) -> Array:
     """The log-likelihood of the cohort's answers under each draw [J]."""
-    by_person = jax.tree.map(jnp.transpose, draws)
-    return blocks.sum_axis(under_each_draw(behaviour, by_person, designs, answers), 0)
+    return blocks.sum_axis(each_answer(behaviour, draws, designs, answers), 0)
+
+
+def each_answer(behaviour: Behaviour, draws: Draws, designs: Design, answers: Answer) -> Array:
+    """The log-likelihood of each person's answer under each of their draws [N, J]."""
+    one = functools.partial(answer_kinds.log_likelihood, behaviour)
+    return jax.vmap(jax.vmap(one, (0, None, None)))(estimate.by_person(draws), designs, answers)
 
 
 def simulate_against(

@@ -7,7 +7,6 @@ saturate as the cohort grows.
 
 import functools
 
-import chex
 import distrax
 import jax
 import jax.numpy as jnp
@@ -29,7 +28,6 @@ def person_gain(
 
     p(y) is the average over `reference`, or by default over the draws themselves.
     """
-    chex.assert_rank(jax.tree.leaves((draws, reference)), 1)
 
     def one(hidden: Hidden) -> tuple[list[Array], Array]:
         if not isinstance(answer := behaviour(hidden, design), distrax.Bernoulli):
@@ -68,7 +66,7 @@ def summed_gain(
 
     Args:
         behaviour: Its answers must be Bernoulli or Categorical.
-        draws: Hidden parameters [S, N].
+        draws: Hidden parameters [S, N, ...].
         design: One design for all, or a `PerPerson`.
         reference: The draws that define the marginal p(y). By default `draws` do.
         memory: Bytes per block. The default follows the device.
@@ -90,7 +88,7 @@ def summed_eig(
 
     Args:
         behaviour: Its answers must be Bernoulli or Categorical.
-        draws: Hidden parameters [S, N].
+        draws: Hidden parameters [S, N, ...].
         designs: [D, ...], or a `PerPerson` of [D, N, ...].
         memory: Bytes per block. The default follows the device.
 
@@ -143,7 +141,7 @@ def _by_person(draws: Draws, design: Design, reference: Draws | None = None) -> 
     """The arguments of `person_gain`, with people on the leading axis."""
     _, people = estimate.cohort_shape(draws)
     trees.length((draws, reference), "draws and reference draws", axis=1)
-    draws, reference = jax.tree.map(lambda leaf: trees.as_float(leaf).T, (draws, reference))
+    draws, reference = estimate.by_person(draws), reference and estimate.by_person(reference)
     return draws, estimate.for_each_person(design, people), reference
 
 

@@ -41,10 +41,13 @@ def average(terms: Array, saturated: Array) -> Estimate:
 
 def cohort_shape(draws: Draws) -> tuple[int, int]:
     """S and N."""
-    what = "draws [draws, people]"
-    if any(jnp.ndim(leaf) > 2 for leaf in jax.tree.leaves(draws)):
-        raise ValueError(f"{what} have shapes {jax.tree.map(jnp.shape, draws)}")
+    what = "draws [draws, people, ...]"
     return trees.length(draws, what), trees.length(draws, what, axis=1)
+
+
+def by_person(draws: Draws) -> Draws:
+    """Draws [S, N, ...] as floating-point numbers with people first, [N, S, ...]."""
+    return jax.tree.map(lambda leaf: trees.as_float(leaf).swapaxes(0, 1), draws)
 
 
 def for_each_person(design: Design | PerPerson, people: int) -> Design:
@@ -63,12 +66,23 @@ def for_person(candidates: Design | PerPerson, seat: Array) -> Design:
     return candidates
 
 
-def spread(designs: Design | PerPerson, count: int) -> Design:
-    """`count` of the designs: each in turn, or evenly spaced ones if there are more than that."""
+def spread(
+    designs: Design | PerPerson, count: int, real: tuple[Array | int, Array | int] | None = None
+) -> Design:
+    """`count` of the designs: each in turn, or evenly spaced ones if there are more than that.
+
+    If the designs are padded, `real` says how many candidates and people are not padding.
+    """
     designs = trees.as_arrays(designs)
-    if isinstance(designs, PerPerson):
-        designs = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), designs.designs)
-    total, numbers = trees.length(designs, "designs"), jnp.arange(count)
-    return trees.take(
-        designs, (numbers * (total / count)).astype(int) if total > count else numbers % total
+    by_seat, numbers = isinstance(designs, PerPerson), jnp.arange(count)
+    listed, people = real or (
+        trees.length(designs, "designs"),
+        trees.length(designs, "designs", by_seat),
+    )
+    total = listed * people if by_seat else listed
+    index = jnp.where(total > count, (numbers * (total / count)).astype(int), numbers % total)
+    return (
+        trees.take(designs.designs, jnp.divmod(index, people))
+        if by_seat
+        else trees.take(designs, index)
     )

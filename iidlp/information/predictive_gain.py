@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from iidlp.base import blocks, compiling, trees
 from iidlp.base.types import Array, Design, Draws, Hidden, Key
-from iidlp.information import enumerated, estimate
+from iidlp.information import estimate
 from iidlp.information.estimate import PerPerson
 from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
@@ -39,14 +39,6 @@ def answer_table(key: Key, behaviour: Behaviour, draws: Hidden, design: Design) 
 
     sources = jnp.arange(_LEVELS) * trees.length(draws, "draws") // _LEVELS
     return jax.nn.softmax(jax.vmap(simulated)(jax.random.split(key, _LEVELS), sources), axis=0)
-
-
-def own_gain(key: Key, behaviour: Behaviour, draws: Hidden, design: Design) -> Array:
-    """One person's EIG for one design, with any kind of answer."""
-    if answers.count_answers(answers.probe(behaviour, design)):
-        return enumerated.person_gain(behaviour, draws, design).mean()
-    table = jnp.maximum(answer_table(key, behaviour, draws, design), _RARE)
-    return jnp.sum(table * jnp.log(table / table.mean(1, keepdims=True)), 0).mean()
 
 
 def contrasts(table: Array) -> tuple[Array, Array]:
@@ -86,7 +78,7 @@ def epig(
     """
     _, people = estimate.cohort_shape(draws)
     count = trees.length((draws, target_draws), "draws and target draws")
-    draws, target_draws = jax.tree.map(lambda leaf: trees.as_float(leaf).T, (draws, target_draws))
+    draws, target_draws = estimate.by_person(draws), estimate.by_person(target_draws)
     targets = trees.length((target_draws, target_designs), "target people and target designs")
     key, target_key = jax.random.split(key)
     tables = jax.vmap(functools.partial(answer_table, behaviour=behaviour))(

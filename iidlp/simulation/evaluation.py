@@ -1,6 +1,7 @@
 """Evaluators: how good a model can be learnt from the answers that a method collected."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,53 +14,128 @@ from iidlp.base.types import Array, Draws, Hidden, Key, Weights
 from iidlp.inference.bayes import Bayes
 from iidlp.inference.fitting import Fit, check_scale
 from iidlp.inference.maximum_likelihood import MaximumLikelihood
+from iidlp.inference.people import draw_people
 from iidlp.inference.predictive import draw_hidden, summarise
+from iidlp.information.cohort import each_answer
 from iidlp.models.behaviour import Constraint, negative, positive
 from iidlp.models.history import History
-from iidlp.models.likelihood import predictive_nll
+from iidlp.models.likelihood import log_mean
 from iidlp.models.model import Model
-from iidlp.simulation.world import HeldOut
+from iidlp.simulation.world import HeldOut, Panel
 
 _DRAWS = 1000
+_PANEL_DRAWS = 256  # for each respondent, whose random effects are sampled given their answers
+_LEVEL = 0.9  # the probability that a credible interval holds
 
 
 class Metrics(struct.PyTreeNode):
-    """Errors on the test set."""
+    """Errors on the test set. Those of a parameter with a shape are averaged over its entries.
 
-    nll: Array  # [], per answer
-    excess_nll: Array  # [], above the true model's
-    mse: Hidden  # [] for each hidden parameter, NaN if its true value is unknown
-    status: Array  # []
-    coverage: Hidden | None = None  # [], the share of people whose 90% interval holds the truth
-    width: Hidden | None = None  # [], the mean width of those intervals
-    reliable: Array | None = None  # [], whether the chains passed their diagnostics
+    Attributes:
+        nll: The negative log-likelihood per test answer.
+        excess_nll: The same, less the true model's.
+        mse: The mean squared error of each hidden parameter, NaN if its true value is unknown.
+        status: The bits of any `Status`.
+        coverage: For each parameter, the share of 90% credible intervals that hold the truth.
+        width: The mean width of those intervals.
+        reliable: Whether the evaluator's chains passed their diagnostics.
+        person_mse: If respondents return, the mean squared error of each parameter over those who
+            have answered so far, given their own answers.
+
+    >>> test = iidlp.simulate_setting(jax.random.key(0), "A", periods=3, test_size=100).test
+    >>> float(iidlp.Metrics.of(test.true_nll, test.hidden, test, status=0).mse["rationality"])
+    0.0
+    """
+
+    nll: Array
+    excess_nll: Array
+    mse: Hidden
+    status: Array
+    coverage: Hidden | None = None
+    width: Hidden | None = None
+    reliable: Array | None = None
+    person_mse: Hidden | None = None
 
     @classmethod
     def of(cls, nll: Array, estimates: Hidden, test: HeldOut, status: Array) -> "Metrics":
-        """The metrics of a test NLL and of estimates [M] of the test people's parameters."""
+        """The metrics of a test `nll` and of estimates [M, ...] of the test people's parameters."""
         mse = {
-            name: jnp.mean((estimate - test.hidden.get(name, jnp.nan)) ** 2)
-            for name, estimate in estimates.items()
+            name: errors.mean() for name, errors in _squared_errors(estimates, test.hidden).items()
         }
         status |= flag(~jnp.isfinite(nll), Status.NON_FINITE_FIT)
         return cls(nll, nll - test.true_nll, mse, status)
 
+    def with_panel(self, estimates: Hidden, panel: Panel, history: History) -> "Metrics":
+        """The same with `person_mse`, from estimates [P, ...] of the parameters of `test.panel`."""
+        answered = jnp.isin(panel.people, jnp.where(history.mask, history.person, -1))
+        errors = _squared_errors(estimates, panel.hidden)
+        return self.replace(
+            person_mse={name: each.mean(where=answered) for name, each in errors.items()}
+        )
 
-class Evaluator(Protocol):
-    """A pytree that learns from a history, whichever method collected it.
 
-    One that can start warm also has `curve(keys, history, sizes, test)`, which scores the history
-    as it stood at each of `sizes`.
+def _squared_errors(estimates: Hidden, truth: Hidden) -> Hidden:
+    """Each person's squared error in each parameter, averaged over its entries."""
+    return {
+        name: jax.vmap(jnp.mean)((estimate - truth.get(name, jnp.nan)) ** 2)
+        for name, estimate in estimates.items()
+    }
+
+
+class Evaluator(struct.PyTreeNode):
+    """Learns from a history, whichever method collected it, and scores what it learnt.
+
+    Subclass it and write `__call__`, and `curve` too if each fit can start from the last. A plain
+    function `evaluator(key, history, test)` will also do.
+
+    >>> class Coin(iidlp.Evaluator):
+    ...     def __call__(self, key, history, test):
+    ...         return iidlp.Metrics.of(jnp.log(2.0), {}, test, status=0)
     """
 
-    def __call__(self, key: Key, history: History, test: HeldOut, /) -> Metrics:
+    def __call__(self, key: Key, history: History, test: HeldOut) -> Metrics:
         """Fits a model to `history` and scores it on `test`."""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(key, history, test)")
+
+    def curve(self, keys: Key, history: History, sizes: Array, test: HeldOut) -> Metrics:
+        """The metrics [T] of the history as it stood after each of `sizes` [T] rows."""
+
+        def at(now: tuple[Key, Array]) -> Metrics:
+            key, size = now
+            return self(key, history.prefix(size), test)
+
+        return jax.lax.map(at, (keys, sizes))
 
 
-class LikelihoodEvaluator(struct.PyTreeNode):
+EvaluatorFunction: TypeAlias = Callable[[Key, History, HeldOut], Metrics]
+
+
+class _PlainEvaluator(Evaluator):
+    function: EvaluatorFunction
+
+    def __call__(self, key: Key, history: History, test: HeldOut) -> Metrics:
+        return self.function(key, history, test)
+
+
+def as_evaluator(evaluator: EvaluatorFunction) -> Evaluator:
+    """`evaluator` itself, or a plain function with the defaults of an `Evaluator`."""
+    return (
+        evaluator
+        if isinstance(evaluator, Evaluator)
+        else _PlainEvaluator(trees.as_pytree(evaluator))
+    )
+
+
+class LikelihoodEvaluator(Evaluator):
     """Trains networks by maximum likelihood and averages their test metrics.
 
     The defaults are the paper's evaluator: one network, on one 80/20 split.
+
+    Attributes:
+        model: The model to train. It cannot have random effects.
+        estimator: How to train it. Each of its restarts is scored.
+
+    >>> evaluator = iidlp.LikelihoodEvaluator(iidlp.Model(iidlp.posted_price))
     """
 
     model: Model = Model()
@@ -74,17 +150,29 @@ class LikelihoodEvaluator(struct.PyTreeNode):
 
         def score(weights: Weights) -> Metrics:
             nll = -self.model.log_probability(weights, test.contexts, test.designs, test.answers)
-            return Metrics.of(nll.mean(), self.model.hidden(weights, test.contexts), test, status)
+            metrics = Metrics.of(
+                nll.mean(), self.model.hidden(weights, test.contexts), test, status
+            )
+            if (panel := test.panel) is None:
+                return metrics
+            return metrics.with_panel(self.model.hidden(weights, panel.contexts), panel, history)
 
         each = jax.lax.map(score, trained.parameters)
         return jax.tree.map(jnp.mean, each).replace(status=each.status.max())
 
 
-class BayesEvaluator(struct.PyTreeNode):
+class BayesEvaluator(Evaluator):
     """Fits the Bayesian learner, and scores its predictions averaged over draws.
 
-    Coverage and width are those of 90% intervals, for the first `interval_people` test people.
-    The truth that they should hold is free of individual noise if the world knows it.
+    The truth that a credible interval should hold includes a test person's random effect only for
+    the parameters on which the model has one.
+
+    Attributes:
+        model: The model to fit.
+        learner: How to fit it.
+        interval_people: For how many test people to measure the intervals' coverage and width.
+
+    >>> evaluator = iidlp.BayesEvaluator(iidlp.Model(individual=["risk_aversion"]))
     """
 
     model: Model = Model()
@@ -99,28 +187,43 @@ class BayesEvaluator(struct.PyTreeNode):
         """The metrics [T] after each of `sizes` rows, with each fit starting from the last."""
 
         def step(fit: Fit, now: tuple[Key, Array]) -> tuple[Fit, Metrics]:
-            fit, info = self.learner.update(now[0], self.model, fit, history.prefix(now[1]))
-            draws = draw_hidden(now[0], self.model, fit.posterior, test.contexts, _DRAWS)
+            key, size = now
+            so_far = history.prefix(size)
+            fit, info = self.learner.update(key, self.model, fit, so_far)
+            draws = draw_hidden(key, self.model, fit.posterior, test.contexts, _DRAWS)
             metrics = self.score(draws, test, info.status)
+            if (panel := test.panel) is not None:
+                own = draw_people(
+                    key,
+                    self.model,
+                    fit.posterior,
+                    panel.contexts,
+                    panel.people,
+                    so_far,
+                    _PANEL_DRAWS,
+                )
+                metrics = metrics.with_panel(self._centres(own), panel, so_far)
             return fit, metrics.replace(reliable=info.sampling.reliable)
 
         start = self.learner.init(jax.random.fold_in(keys[0], 2**20), self.model, history)
         return jax.lax.scan(step, start, (keys, sizes))[1]
 
     def score(self, draws: Draws, test: HeldOut, status: Array) -> Metrics:
-        """The metrics of draws [S, M] of the test people's hidden parameters."""
-        by_person = jax.tree.map(jnp.transpose, draws)
-        nll = predictive_nll(self.model.behaviour, by_person, test.designs, test.answers).mean()
+        """The metrics of draws [S, M, ...] of the test people's hidden parameters."""
+        logs = each_answer(self.model.behaviour, draws, test.designs, test.answers)
+        nll = -jax.vmap(log_mean)(logs).mean()
         coverage, width, few = {}, {}, slice(self.interval_people)
         for name, values in draws.items():
-            _, lower, upper = summarise(values[:, few], 0.9)
-            truth = (test.hidden | test.noise_free).get(name)
+            _, lower, upper = summarise(values[:, few], _LEVEL)
+            known = test.hidden if name in self.model.individual else test.hidden | test.noise_free
+            truth = known.get(name)
             held = jnp.nan if truth is None else (lower <= truth[few]) & (truth[few] <= upper)
             coverage[name], width[name] = jnp.mean(held), jnp.mean(upper - lower)
-        means = {
-            name: _centre(draws[name], kind) for name, kind in self.model.behaviour.constraints
-        }
-        return Metrics.of(nll, means, test, status).replace(coverage=coverage, width=width)
+        metrics = Metrics.of(nll, self._centres(draws), test, status)
+        return metrics.replace(coverage=coverage, width=width)
+
+    def _centres(self, draws: Draws) -> Hidden:
+        return {name: _centre(draws[name], kind) for name, kind in self.model.behaviour.constraints}
 
 
 def _centre(draws: Array, constraint: Constraint) -> Array:
@@ -131,6 +234,17 @@ def _centre(draws: Array, constraint: Constraint) -> Array:
 
 
 def published_evaluator(model: Model, start: Weights | None = None) -> LikelihoodEvaluator:
-    """The evaluator of the authors' code: five folds from `start`, with no constraint on λ."""
+    """The evaluator of the authors' code: five folds, with no constraint on λ.
+
+    Args:
+        model: The model, whose constraints are dropped.
+        start: The weights that every fold starts from. By default they are drawn.
+
+    Returns:
+        An evaluator for `run_experiment`.
+
+    >>> iidlp.published_evaluator(iidlp.Model()).estimator.restarts
+    5
+    """
     estimator = MaximumLikelihood(restarts=5, cross_validate=True, start=start)
     return LikelihoodEvaluator(Model(model.behaviour.unconstrained(), model.network), estimator)

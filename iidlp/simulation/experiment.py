@@ -5,41 +5,57 @@ import warnings
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from iidlp.base import compiling, trees
-from iidlp.base.status import Status, flag, raise_for_status
-from iidlp.base.types import Array, Key
+from iidlp.base.status import raise_for_status
+from iidlp.base.types import Array, Design, Key
 from iidlp.design import loop
+from iidlp.design.base import Policy
 from iidlp.design.choosing import Diagnostics
 from iidlp.design.loop import State
 from iidlp.design.method import Method
+from iidlp.design.questions import matches
 from iidlp.inference.fitting import SamplingWarning
-from iidlp.information.estimate import spread
+from iidlp.information.estimate import PerPerson
 from iidlp.models.history import History, empty_history
 from iidlp.models.model import Model
-from iidlp.simulation.evaluation import Evaluator, Metrics
+from iidlp.simulation.evaluation import Evaluator, EvaluatorFunction, Metrics, as_evaluator
 from iidlp.simulation.world import Recorded, World
 
 _INIT, _PROPOSE, _EVALUATE = range(3)
 
 
 class Experiment(struct.PyTreeNode):
-    """What a method collected, and how good it was."""
+    """What a method collected, and how good it was. `run_experiment` returns one.
 
-    history: History  # T N Q rows
-    candidates: Array  # [T, N Q], the candidate that each row was shown
-    diagnostics: Diagnostics  # [T, ...]
-    metrics: Metrics | None  # [T]
-    status: Array  # []
+    Attributes:
+        history: T N Q rows, masked where a question was not asked.
+        candidates: The candidate that each row was shown [T, N Q], as in `Questions`.
+        diagnostics: Each period's `Diagnostics` [T, ...].
+        metrics: The evaluator's `Metrics` after each period [T], or None without one.
+        status: The bits of every fault.
+
+    >>> world = iidlp.simulate_setting(jax.random.key(0), "A", periods=3, test_size=100)
+    >>> method = iidlp.get_method("MaxVar")
+    >>> iidlp.run_experiment(jax.random.key(1), iidlp.Model(), method, world).candidates.shape
+    (3, 50)
+    """
+
+    history: History
+    candidates: Array
+    diagnostics: Diagnostics
+    metrics: Metrics | None
+    status: Array
 
 
 def run_experiment(
     key: Key,
     model: Model,
-    method: Method,
+    method: Method | Policy,
     world: World,
-    evaluator: Evaluator | None = None,
+    evaluator: Evaluator | EvaluatorFunction | None = None,
     *,
     questions: int = 1,
 ) -> Experiment:
@@ -51,10 +67,14 @@ def run_experiment(
     Args:
         key: Seeds the method and the evaluator. The world has its own noise.
         model: The model that the method fits.
-        method: How designs are chosen.
-        world: Who arrives and answers.
+        method: A `Method`, or a `Policy` that runs without a learner.
+        world: Who arrives and answers. Respondents who return are not shown a candidate that they
+            have answered, and are passed over once none is left.
         evaluator: Scores the history after each period. Without one there are no metrics.
         questions: Q, the questions per person.
+
+    Returns:
+        The history, and each period's picks, diagnostics and metrics.
 
     >>> world = iidlp.simulate_setting(jax.random.key(0), "A", periods=3, test_size=100)
     >>> method = iidlp.get_method("MaxVar")
@@ -62,10 +82,11 @@ def run_experiment(
     >>> int(run.history.size)
     150
     """
-    experiment = _run_experiment(key, model, method, world, trees.as_pytree(evaluator), questions)
+    scorer = None if evaluator is None else as_evaluator(evaluator)
+    experiment = _run_experiment(key, model, Method.of(method), world, scorer, questions)
     raise_for_status(experiment.status)
     if trees.is_known(experiment.status):
-        periods = jnp.flatnonzero(unmixed(experiment.diagnostics, experiment.metrics)) + 1
+        periods = np.flatnonzero(unmixed(experiment.diagnostics, experiment.metrics)) + 1
         if len(periods):
             message = f"a Markov chain failed its diagnostics in periods {periods.tolist()}"
             warnings.warn(message, SamplingWarning, stacklevel=2)
@@ -74,7 +95,7 @@ def run_experiment(
 
 def unmixed(diagnostics: Diagnostics, metrics: Metrics | None) -> Array:
     """For each period, whether the method's chains or the evaluator's failed their diagnostics."""
-    failed = jnp.zeros(len(diagnostics.scores), bool)
+    failed = jnp.zeros(jnp.shape(diagnostics.stop), bool)
     for source in (diagnostics.fit and diagnostics.fit.sampling, metrics):
         if source and source.reliable is not None:
             failed |= ~source.reliable
@@ -84,21 +105,14 @@ def unmixed(diagnostics: Diagnostics, metrics: Metrics | None) -> Array:
 @functools.partial(compiling.jit, static_argnames="questions")
 def start(key: Key, model: Model, method: Method, world: World, questions: int = 1) -> State:
     """The state before period 1, with room for every answer of the experiment."""
-    if method.search is not None and isinstance(world.respondents, Recorded):
+    if method.chooser.searches and isinstance(world.respondents, Recorded):
         raise ValueError("a stream answers only its own candidates, so designs cannot be optimised")
     if world.contexts.ndim != 3 or questions < 1:
         raise ValueError("contexts must be [periods, people, features], and questions positive")
     periods = trees.length((world.contexts, world.candidates), "contexts and candidates")
-    people = world.contexts.shape[1]
-    context, design = (
-        world.contexts[0, 0],
-        trees.take(spread(trees.take(world.candidates, 0), 1), 0),
-    )
-    history = empty_history(model, context, design, capacity=periods * people * questions)
-    state = loop.init(jax.random.fold_in(key, _INIT), model, method, history)
-    # People with NaN for a parameter would still give answers.
-    sound = trees.all_finite(getattr(world.respondents, "hidden", 0))
-    return state.replace(status=state.status | flag(~sound, Status.NON_FINITE_INPUT))
+    capacity = periods * world.contexts.shape[1] * questions
+    history = empty_history(model, world.contexts[0, 0], world.example_design, capacity=capacity)
+    return loop.init(jax.random.fold_in(key, _INIT), model, method, history)
 
 
 @functools.partial(compiling.jit, static_argnames="questions")
@@ -106,16 +120,32 @@ def advance(
     key: Key, state: State, world: World, period: Array, questions: int = 1
 ) -> tuple[State, tuple[Array, Diagnostics]]:
     """Runs one period, counted from 0. Also returns its picks and diagnostics."""
-    contexts, candidates = trees.take((world.contexts, world.candidates), period)
+    contexts, candidates, people = trees.take(
+        (world.contexts, world.candidates, world.people), period
+    )
+    allowed = None
+    if people is not None and candidates is not None and not state.method.chooser.searches:
+        allowed = ~_answered(state.history, people, candidates)
     key = jax.random.fold_in(jax.random.fold_in(key, _PROPOSE), period)
-    state, asked, diagnostics = loop.propose(key, state, contexts, candidates, questions=questions)
+    state, asked, diagnostics = loop.propose(
+        key, state, contexts, candidates, people=people, questions=questions, allowed=allowed
+    )
     state = loop.observe(state, asked, world.answer(period, asked), mask=asked.wanted)
+    state = state.replace(status=state.status | world.respondents.faults(asked))
     return state, (asked.candidate, diagnostics)
+
+
+def _answered(history: History, people: Array, candidates: Design | PerPerson) -> Array:
+    """Whether each of `people` [N] has answered each candidate [D, N]."""
+    theirs = history.person[:, None] == people
+    seats, known = theirs.argmax(1), theirs.any(1) & history.mask
+    same = matches(candidates, history.design, seats) & known[:, None]
+    return jnp.zeros((len(people), same.shape[1]), bool).at[seats].max(same).T
 
 
 @functools.partial(compiling.jit, static_argnames="first")
 def learning_curve(
-    key: Key, evaluator: Evaluator, history: History, world: World, first: int = 1
+    key: Key, evaluator: EvaluatorFunction, history: History, world: World, first: int = 1
 ) -> Metrics:
     """The metrics of a finished experiment's history after each period from `first` to T."""
     if (test := world.test) is None:
@@ -123,9 +153,7 @@ def learning_curve(
     keys = trees.numbered_keys(jax.random.fold_in(key, _EVALUATE), world.periods)
     sizes = history.capacity // world.periods * jnp.arange(1, world.periods + 1)
     keys, sizes = keys[first - 1 :], sizes[first - 1 :]
-    if hasattr(evaluator, "curve"):
-        return evaluator.curve(keys, history, sizes, test)
-    return jax.lax.map(lambda now: evaluator(now[0], history.prefix(now[1]), test), (keys, sizes))
+    return as_evaluator(evaluator).curve(keys, history, sizes, test)
 
 
 @functools.partial(compiling.jit, static_argnames="questions")
@@ -137,8 +165,12 @@ def _run_experiment(
     evaluator: Evaluator | None,
     questions: int,
 ) -> Experiment:
-    state, (candidates, diagnostics) = jax.lax.scan(
-        lambda state, period: advance(key, state, world, period, questions),
+    def step(state: State, period: Array) -> tuple[State, tuple[Array, Diagnostics]]:
+        return advance(key, state, world, period, questions)
+
+    steps: tuple[Array, Diagnostics]
+    state, steps = jax.lax.scan(
+        step,
         start(key, model, method, world, questions),
         jnp.arange(world.periods),
     )
@@ -146,4 +178,4 @@ def _run_experiment(
     if evaluator is not None:
         metrics = learning_curve(key, evaluator, state.history, world)
         status |= jnp.bitwise_or.reduce(metrics.status)
-    return Experiment(state.history, candidates, diagnostics, metrics, status)
+    return Experiment(state.history, *steps, metrics, status)

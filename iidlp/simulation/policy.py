@@ -1,6 +1,7 @@
 """Bounds on the information that a whole policy gathers: sPCE and sNMC (Foster et al., 2021)."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +9,14 @@ import jax.numpy as jnp
 from iidlp.base import blocks, compiling, trees
 from iidlp.base.status import raise_for_status
 from iidlp.base.types import Array, Design, Hidden, Key
+from iidlp.design.base import Policy
 from iidlp.design.method import Method
+from iidlp.design.optimisation import Space
 from iidlp.inference.posteriors import Point, Posterior, Samples
 from iidlp.information import nested
 from iidlp.information.estimate import Bounds
-from iidlp.models.history import History
+from iidlp.models import answers
+from iidlp.models.history import History, person_numbers
 from iidlp.models.likelihood import log_mean
 from iidlp.models.model import Model, row_log_probability
 from iidlp.simulation.experiment import run_experiment
@@ -22,45 +26,71 @@ from iidlp.simulation.world import Simulated, TruthPrior, World
 def score_policy(
     key: Key,
     model: Model,
-    method: Method,
+    method: Method | Policy,
     prior: TruthPrior | Posterior,
     contexts: Array,
-    candidates: Design,
+    candidates: Design | None = None,
     *,
+    space: Space | None = None,
+    people: Array | None = None,
     rollouts: int = 100,
     contrastive: int = 1000,
     questions: int = 1,
 ) -> Bounds:
-    """The total EIG of running `method` for 1 to T periods, between sPCE and sNMC.
+    """Bounds on the total expected information gain of running `method` for 1 to T periods.
 
-    Each rollout draws a truth from `prior`, runs the method against it, and compares the history's
-    likelihood under that truth with its likelihood under L others. sPCE cannot exceed log(L + 1),
-    which a few hundred answers reach: look at `saturated`.
+    They are the sequential prior contrastive estimate (sPCE) and the sequential nested Monte Carlo
+    estimate (sNMC) of Foster et al. (2021). Each rollout draws a truth from `prior`, runs the
+    method against it, and compares the history's likelihood under that truth with its likelihood
+    under L others. sPCE cannot exceed log(L + 1), which a few hundred answers reach: look at
+    `saturated`.
+
+    Both are differentiable in the candidates and in a policy's own parameters: through the answers
+    if those are continuous, and by the score function otherwise. Which candidate is picked is held
+    fixed.
 
     Args:
         key: Seeds everything.
         model: The model that the method fits. People answer by its behaviour.
-        method: The policy.
+        method: A `Method`, or a `Policy` that runs without a learner.
         prior: A distribution over the model's weights, or `prior(key, contexts)`, which draws one
             truth and returns those people's hidden parameters.
         contexts: Who arrives [T, N, F].
         candidates: What can be asked [T, D, ...].
+        space: Without candidates, a `Space` whose bounds have the shape of one design.
+        people: The respondents' numbers [T, N], if they return. Each keeps the parameters of their
+            first period.
         rollouts: How many experiments to average.
         contrastive: L.
         questions: Q, the questions per person.
 
     Returns:
-        `lower` is sPCE and `upper` is sNMC, each [T].
+        `lower` is sPCE and `upper` is sNMC, each an `Estimate` [T].
+
+    >>> def prior(key, contexts):
+    ...     return {"valuation": jnp.full(len(contexts), jax.random.normal(key))}
+    >>> def at_zero(key, period):
+    ...     return jnp.zeros(period.shape)
+    >>> lower, upper = iidlp.score_policy(
+    ...     jax.random.key(0), iidlp.Model(iidlp.posted_price.fix(sharpness=1000.0)),
+    ...     iidlp.Method(policy=at_zero), prior, jnp.zeros((1, 1, 1)), space=iidlp.Space(-1.0, 1.0),
+    ... )
+    >>> round(float(lower.value[0]), 1)  # One answer tells the sign of the valuation: log 2.
+    0.7
     """
     if isinstance(prior, Point | Samples):
         raise ValueError(f"the bounds need fresh draws, which {type(prior).__name__} lacks")
     if min(rollouts, contrastive) < 1:
         raise ValueError(f"rollouts and contrastive must be positive: {rollouts}, {contrastive}")
     truths = trees.as_pytree(prior) if callable(prior) else jax.tree_util.Partial(_of, model, prior)
-    inputs = trees.as_float(contexts), trees.as_arrays(candidates)
-    if inputs[0].ndim != 3:
-        raise ValueError(f"contexts must be [periods, people, features], not {inputs[0].shape}")
-    bounds, status = _score(key, model, method, truths, inputs, rollouts, contrastive, questions)
+    contexts = trees.as_float(contexts)
+    if contexts.ndim != 3:
+        raise ValueError(f"contexts must be [periods, people, features], not {contexts.shape}")
+    if people is not None and (people := person_numbers(people)).shape != contexts.shape[:2]:
+        raise ValueError(f"people must have shape {contexts.shape[:2]}, not {people.shape}")
+    nobody = Simulated(model.behaviour, {}, key)
+    world = World(contexts, trees.as_arrays(candidates), nobody, None, space, truths, people)
+    bounds, status = _score(key, model, Method.of(method), world, rollouts, contrastive, questions)
     raise_for_status(status)
     return bounds
 
@@ -81,40 +111,55 @@ def _score(
     key: Key,
     model: Model,
     method: Method,
-    prior: TruthPrior,
-    inputs: tuple[Array, Design],
+    unpeopled: World,
     rollouts: int,
     contrastive: int,
     questions: int,
 ) -> tuple[Bounds, Array]:
-    contexts, candidates = inputs
-
     def rollout(key: Key) -> tuple[Array, Array, Array]:
         truth_key, answer_key, method_key, rival_key = jax.random.split(key, 4)
-        hidden = prior(truth_key, contexts.reshape(-1, contexts.shape[-1]))
-        hidden = jax.tree.map(lambda leaf: leaf.reshape(contexts.shape[:2]), hidden)
-        world = World(
-            contexts, candidates, Simulated(model.behaviour, hidden, answer_key), prior=prior
-        )
+        hidden = _truths(unpeopled)(truth_key)
+        world = unpeopled.replace(respondents=Simulated(model.behaviour, hidden, answer_key))
         run = run_experiment(method_key, model, method, world, questions=questions)
         return *_contrast(rival_key, world, run.history, contrastive), run.status
 
     own, marginal, status = blocks.map_loops(rollout, trees.numbered_keys(key, rollouts))
-    return nested.contrastive_bounds(own.T, marginal.T, contrastive), status
+    has_paths = answers.has_paths(answers.probe(model.behaviour, unpeopled.example_design))
+    score = None if has_paths else (own - jax.lax.stop_gradient(own)).T
+    return nested.contrastive_bounds(own.T, marginal.T, contrastive, score), status
+
+
+def _truths(world: World) -> Callable[[Key], Hidden]:
+    """A sampler of the hidden parameters [T, N, ...] of the world's respondents, from its prior."""
+    if (prior := world.prior) is None:
+        raise ValueError("sPCE and sNMC need a world with a prior over its truth")
+    contexts, shape = jax.lax.collapse(world.contexts, 0, 2), world.contexts.shape[:2]
+    rows: slice | Array = slice(None)
+    if world.people is not None:
+        _, firsts, places = jnp.unique(
+            world.people.ravel(), return_index=True, return_inverse=True, size=len(contexts)
+        )
+        rows = firsts[places]
+
+    def draw(key: Key) -> Hidden:
+        hidden = trees.take(prior(key, contexts), rows)
+        return jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), hidden)
+
+    return draw
 
 
 def _contrast(key: Key, world: World, history: History, count: int) -> tuple[Array, Array]:
     """The log-likelihood [T] of the history so far under the truth, and its log-marginal [T]."""
-    people, prior = world.respondents, world.prior
-    if prior is None or not isinstance(people, Simulated):
-        raise ValueError("sPCE and sNMC need a simulated world with a prior over its truth")
-    contexts = world.contexts.reshape(-1, world.contexts.shape[-1])
+    people, draw = world.respondents, _truths(world)
+    if not isinstance(people, Simulated):
+        raise ValueError("sPCE and sNMC need a simulated world")
+    each = history.capacity // (world.periods * world.contexts.shape[1])
 
     def so_far(hidden: Hidden) -> Array:
-        rows = jax.tree.map(lambda leaf: leaf.ravel().repeat(history.capacity // leaf.size), hidden)
+        rows = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2).repeat(each, 0), hidden)
         logs = row_log_probability(people.behaviour, rows, history.design, history.answer)
         return jnp.where(history.mask, logs, 0).reshape(world.periods, -1).sum(1).cumsum()
 
-    keys, item_bytes = trees.numbered_keys(key, count), 16 * trees.nbytes(contexts) + 2**16
-    rivals = blocks.map_blocks(lambda key: so_far(prior(key, contexts)), keys, item_bytes, None)
+    keys, item_bytes = trees.numbered_keys(key, count), 16 * trees.nbytes(world.contexts) + 2**16
+    rivals = blocks.map_blocks(lambda key: so_far(draw(key)), keys, item_bytes, None)
     return so_far(people.hidden), jax.vmap(log_mean, 1)(rivals)

@@ -7,8 +7,10 @@ import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base import compiling, trees
-from iidlp.base.types import Array, Hidden, Key, Tree
+from iidlp.base.types import Array, Hidden, Key
 from iidlp.design import loop
+from iidlp.design.base import Policy
+from iidlp.design.loop import State
 from iidlp.design.method import Method
 from iidlp.inference.fitting import Fit
 from iidlp.inference.people import draw_people
@@ -16,6 +18,7 @@ from iidlp.inference.posteriors import Posterior, Samples
 from iidlp.models.history import History
 from iidlp.models.likelihood import predictive_nll
 from iidlp.models.model import Model
+from iidlp.simulation.world import unrecorded
 
 
 class _Known(struct.PyTreeNode):
@@ -24,7 +27,10 @@ class _Known(struct.PyTreeNode):
     hidden: Hidden
 
     def __call__(self, contexts: Array, deviation: Hidden | None = None) -> Hidden:
-        return {name: jnp.full(len(contexts), value) for name, value in self.hidden.items()}
+        return {
+            name: jnp.broadcast_to(value, (len(contexts), *value.shape))
+            for name, value in self.hidden.items()
+        }
 
 
 @functools.partial(compiling.jit, static_argnames=("questions", "draws"))
@@ -32,36 +38,42 @@ def replay_person(
     key: Key,
     model: Model,
     posterior: Posterior,
-    method: Method,
+    method: Method | Policy,
     pool: History,
     held_out: History,
     questions: int,
     draws: int = 512,
 ) -> tuple[Array, Array]:
-    """The mean NLL of a person's `held_out` answers after 0 to `questions` from their `pool`.
+    """The mean negative log-likelihood of `held_out` answers after 0 to `questions` from `pool`.
 
-    Each question is picked by `method` among those of the pool not yet asked. Someone whose pool
-    runs out keeps their last NLL. Also returns a `Status`.
+    Each question is picked by `method`'s policy among those of the person's pool not yet asked. A
+    learner is not run. Someone whose pool runs out keeps their last value. Also returns a `Status`.
     """
     context, person = pool.context[:1], pool.person[:1]
 
-    def assess(key: Key, asked: Array) -> tuple[Hidden, Array]:
-        own = draw_people(key, model, posterior, context, person, pool.replace(mask=asked), draws)
-        own = trees.take(own, (slice(None), 0))
-        nll = predictive_nll(model.behaviour, own, held_out.design, held_out.answer)
-        return own, nll.mean(where=held_out.mask)
+    def believe(key: Key, history: History) -> Hidden:
+        own = draw_people(key, model, posterior, context, person, history, draws)
+        return trees.take(own, (slice(None), 0))
 
-    def step(asked: Array, number: Array) -> tuple[Array, Tree]:
+    def step(state: State, number: Array) -> tuple[State, Array]:
         draw_key, pick_key = jax.random.split(jax.random.fold_in(key, number))
-        own, nll = assess(draw_key, asked)
-        state = loop.init(
-            key, model, method, pool.replace(mask=asked), fit=Fit(Samples(_Known(own)))
+        own, asked = believe(draw_key, state.history), state.history.mask
+        nll = predictive_nll(model.behaviour, own, held_out.design, held_out.answer)
+        known, chosen, _ = loop.propose(
+            pick_key,
+            state.replace(fit=Fit(Samples(_Known(own)))),
+            context,
+            pool.design,
+            people=person,
+            allowed=(pool.mask & ~asked)[:, None],
         )
-        allowed = (pool.mask & ~asked)[:, None]
-        state, chosen, _ = loop.propose(
-            pick_key, state, context, pool.design, people=person, allowed=allowed, refit=False
+        history = pool.replace(mask=asked.at[chosen.candidate].max(chosen.wanted))
+        status = known.status | unrecorded(chosen)
+        return known.replace(history=history, fit=state.fit, status=status), nll.mean(
+            where=held_out.mask
         )
-        return asked.at[chosen.candidate].max(chosen.wanted), (nll, state.status)
 
-    _, steps = jax.lax.scan(step, jnp.zeros_like(pool.mask), jnp.arange(questions + 1))
-    return steps[0], jnp.bitwise_or.reduce(steps[1])
+    unasked = pool.replace(mask=jnp.zeros_like(pool.mask))
+    start = loop.init(key, model, Method.of(method).without_learner(), unasked, fit=Fit(posterior))
+    end, nll = jax.lax.scan(step, start.replace(asked=jnp.int32(0)), jnp.arange(questions + 1))
+    return nll, end.status

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from iidlp.base import compiling
+from iidlp.base import compiling, trees
 from iidlp.base.types import Array, Hidden, Key, Rate
 from iidlp.design.optimisation import portfolio_space
 from iidlp.models.choice import mean_variance, with_outside_option
@@ -56,6 +56,7 @@ class _Truths(struct.PyTreeNode):
     form: int  # which of `_FORMS` gives λ and r [N, 2] before scaling
     noise: float
     rationality: tuple[float, float]
+    random_effect: Rate | None = None  # the standard deviation of one on r
 
     def __call__(self, key: Key, contexts: Array) -> Hidden:
         truth_key, noise_key = jax.random.split(key)
@@ -77,6 +78,9 @@ class _Truths(struct.PyTreeNode):
         def truth(key: Key | None, contexts: Array) -> Hidden:
             share = jnp.clip((raw(key, contexts) - least) / (most - least), 0, 1)
             rationality, risk_aversion = (low + (high - low) * share).T
+            if key is not None and self.random_effect is not None:
+                effects = jax.random.normal(jax.random.fold_in(key, 1), risk_aversion.shape)
+                risk_aversion += self.random_effect * effects
             return {"rationality": rationality, "risk_aversion": risk_aversion}
 
         return truth
@@ -105,6 +109,9 @@ def simulate_setting(
     arrival_drift: Rate = 0.0,
     candidate_drift: Rate = 0.0,
     risk: Rate = 0.0,
+    stay: int = 1,
+    fixed_candidates: bool = False,
+    random_effect: Rate = 0.0,
 ) -> World:
     """Draws a world of setting `name`, from A to E. The defaults are the paper's sizes.
 
@@ -126,15 +133,36 @@ def simulate_setting(
         candidate_drift: The growth of portfolio means and variances per period, in logarithms.
         risk: A search may only propose portfolios whose variance is at least this times their
             squared mean.
+        stay: For how many periods a cohort returns before the next replaces it. `periods` or more
+            gives one fixed panel.
+        fixed_candidates: Whether every period offers the first period's candidates.
+        random_effect: The standard deviation of a normal random effect on each respondent's r.
+
+    Returns:
+        A `World` for `run_experiment`, with a test set, a space of designs and a prior.
+
+    >>> iidlp.simulate_setting(jax.random.key(0), "A", periods=3, test_size=100).candidates.shape
+    (3, 10, 2, 2)
     """
     if name not in SETTINGS:
         raise ValueError(f"unknown setting {name!r}: choose from {', '.join(SETTINGS)}")
     if features < 1 or min(options, test_options or options) < 2:
         raise ValueError("a setting needs at least one feature, and two options in every design")
     sizes = _Sizes(
-        periods, people, features, candidates, options, test_options or options, test_size
+        periods,
+        people,
+        features,
+        candidates,
+        options,
+        test_options or options,
+        test_size,
+        stay,
+        fixed_candidates,
     )
-    return _simulate(key, SETTINGS[name], sizes, arrival_drift, candidate_drift, risk)
+    truths = SETTINGS[name]
+    if not trees.is_known(random_effect) or random_effect:
+        truths = truths.replace(random_effect=random_effect)
+    return _simulate(key, truths, sizes, arrival_drift, candidate_drift, risk)
 
 
 class _Sizes(NamedTuple):
@@ -145,6 +173,8 @@ class _Sizes(NamedTuple):
     options: int
     test_options: int
     test_size: int
+    stay: int
+    fixed_candidates: bool
 
 
 @functools.partial(compiling.jit, static_argnames="sizes")
@@ -174,6 +204,8 @@ def _simulate(
         people=sizes.people,
         candidates=sizes.candidates,
         test_size=sizes.test_size,
+        stay=sizes.stay,
+        fixed_candidates=sizes.fixed_candidates,
     )
     space = portfolio_space(_MEAN, _VARIANCE, options=sizes.options, risk=risk)
     return world.replace(space=space, prior=truths)

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import iidlp
-from iidlp.information.predictive_gain import own_gain
+from iidlp.information.own import own_eig
 from tests.helpers import (
     KEY,
     central_difference,
@@ -52,7 +52,7 @@ def test_continuous_answers_are_near_their_closed_forms():
     )
     expected = -np.log1p(-(designs**2) / (1 + designs**2) / 2) / 2
     np.testing.assert_allclose(shared.mean(0)[:, 0], expected, rtol=0.25)
-    gains = jax.vmap(lambda key: own_gain(key, measurement, {"level": jnp.array(levels)}, 1.0))(
-        keys
-    )
+    gains = jax.vmap(
+        lambda key: own_eig(key, measurement, {"level": jnp.array(levels)}, 1.0).value
+    )(keys)
     assert gains.mean() == pytest.approx(np.log(2) / 2, rel=0.2)

@@ -1,0 +1,88 @@
+"""The density of simulated answers at some of themselves, without their likelihood.
+
+It is the nearest-neighbour estimate of Kozachenko and Leonenko (1987). As in Gao et al. (2017), a
+value that recurs exactly is an atom, such as a censored reading, a small count or the choice in an
+answer with several parts: neighbours must share it, and it adds no dimension.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from iidlp.base import blocks
+from iidlp.base.types import Array
+
+_NEIGHBOURS = 8
+_POINTS_PER_NEIGHBOUR = 16
+_RECURRENCES = 3  # Large counts may be equal by chance, but seldom this often.
+_THINNEST = 1e-6  # of the cloud in any direction, as a share of its width
+
+
+def atoms(points: Array, queries: Array) -> Array:
+    """Whether each coordinate [I, V] of the `queries` [I] recurs among `points` [S, V]."""
+    equal = points[queries][:, :, None] == points.T
+    return blocks.sum_axis(equal.astype(points.dtype), 2) > _RECURRENCES
+
+
+def log_density(points: Array, queries: Array, fixed: Array, weight: Array) -> tuple[Array, Array]:
+    """The log-density [I] at the `queries`, and whether each has the neighbours to tell it.
+
+    Args:
+        points: Independent draws [S, V].
+        queries: Indices [I] of those at which the density is wanted.
+        fixed: Their `atoms` [I, V].
+        weight: How much each query matters [I]. A normal density is used instead if it gives them
+            a higher mean, since its entropy is an upper bound that holds in many dimensions too.
+    """
+    count, size = points.shape
+    centred = points - points.mean(0)
+    variance = jnp.mean(centred**2, 0)
+    scale = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+    scaled, whitener = centred / scale, _whitener(centred / scale)
+    white = jnp.matmul(scaled, whitener, precision="highest")
+
+    gaps = jnp.sum((white[queries][:, :, None] - white.T) ** 2, 1)
+    unlike = jnp.any(fixed[:, :, None] & (points[queries][:, :, None] != points.T), 1)
+    gaps = jnp.where(unlike | (queries[:, None] == jnp.arange(count)), jnp.inf, gaps)
+    most = min(_NEIGHBOURS, max(count // _POINTS_PER_NEIGHBOUR, 1))
+    # Nearer neighbours would add more noise, to the gradient above all, than they tell.
+    ranks = np.arange(most // 2, most) + 1
+    radii = -jax.lax.top_k(-gaps, most)[0][:, most // 2 :]
+    free = size - fixed.sum(1)
+    found = jnp.isfinite(radii[:, -1]) & (radii[:, 0] > 0) & (free > 0)
+    log_radius = jnp.log(jnp.where(found[:, None], radii, 1)).mean(1) / 2
+
+    ball = free / 2 * math.log(math.pi) - jax.scipy.special.gammaln(free / 2 + 1)
+    stretch = jnp.sum(jnp.where(fixed, 0, jnp.log(scale)), 1) - _log_volumes(whitener, fixed)
+    share = float(special.digamma(ranks).mean() - special.digamma(count))
+    nearby = share - ball - free * log_radius - stretch
+    normal = -(jnp.sum(white[queries] ** 2, 1) + size * math.log(2 * math.pi)) / 2 - stretch
+    # A fitted normal flatters its own points, by half a nat in all for each of its parameters.
+    normal -= size * (size + 3) / 4 / count
+    better = ~fixed.any() & (jnp.sum(weight * found * (normal - nearby)) > 0)
+    return jnp.where(better, normal, nearby), found
+
+
+def _whitener(scaled: Array) -> Array:
+    """The matrix [V, V] that gives standardised points [S, V] unit covariance."""
+    count, size = scaled.shape
+    if size == 1:
+        return jnp.ones((1, 1))
+    # The covariance itself would round away a direction that is a thousand times thinner.
+    root = jnp.linalg.qr(jnp.vstack([scaled / count**0.5, _THINNEST * jnp.eye(size)]), "r")
+    return jax.scipy.linalg.solve_triangular(root, jnp.eye(size))
+
+
+def _log_volumes(whitener: Array, fixed: Array) -> Array:
+    """How much `whitener` magnifies the coordinates that are not `fixed` [I, V], in logarithms."""
+    if len(whitener) == 1:
+        return jnp.zeros(len(fixed))
+
+    def of(fixed: Array) -> Array:
+        columns = jnp.vstack([whitener.T * ~fixed, jnp.diag(fixed.astype(whitener.dtype))])
+        return jnp.log(abs(jnp.diag(jnp.linalg.qr(columns, "r")))).sum()
+
+    return jax.vmap(of)(fixed)
