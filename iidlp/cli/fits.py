@@ -23,13 +23,13 @@ def fit(
 
     Args:
         spec: A TOML file that names the columns and the model.
-        answers: A CSV, TSV or Parquet file with a row per answer, per option or per person.
-        people: A table of contexts, joined on the person column.
+        answers: A CSV, TSV, workbook or Parquet file with a row per answer, option or person.
+        people: A table of covariates, joined on the person column.
         questions: A table of designs, joined on the question column.
         workdir: The folder to write to.
         held_out: The share of people to test on. 0 skips the test.
-        level: Of the intervals.
-        seed: Of the split and the fits.
+        level: The probability that a credible interval holds.
+        seed: Seeds the split and both fits.
         overwrite: Whether to replace an earlier fit in the folder.
     """
     outputs = [Path(workdir, name) for name in library.Report.FILES]
@@ -53,17 +53,17 @@ def predict(
     seed: int = 0,
     overwrite: bool = False,
 ) -> None:
-    """Gives new people's hidden parameters, and their chance of each answer.
+    """Gives respondents' parameters with credible intervals, and their chance of each answer.
 
     Args:
         model: A model.npz from `iidlp fit`.
         people: A row per person. If its rows hold designs too, each row is predicted.
         questions: Questions to put to everyone.
-        answers: These people's earlier answers, to learn their own deviations from.
+        answers: These people's earlier answers, to infer their random effects from.
         out: The file to write. By default, standard output.
         trust: Modules that the model may import, if its behaviour is your own module:name.
-        level: Of the intervals.
-        seed: Of the draws.
+        level: The probability that a credible interval holds.
+        seed: Seeds the posterior draws.
         overwrite: Whether to replace the file.
     """
     claim([out], overwrite, model, people, questions, answers)
@@ -97,7 +97,7 @@ def replay(
         most: How many questions each person is asked.
         splits: How many times to split the people and their answers afresh.
         held_out: The share of people who are tested, and of their answers that are predicted.
-        seed: That of the first split.
+        seed: Seeds the first split. Each later one takes the next number.
         overwrite: Whether to replace an earlier replay in the folder.
     """
     outputs = [Path(workdir, name) for name in library.Replay.FILES]

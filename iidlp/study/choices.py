@@ -17,7 +17,7 @@ from iidlp.study.tables import Source
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """R questions, with whatever else their tables say of them."""
+    """R rows, each a design that is put to someone, with the other columns of its tables."""
 
     table: Table
     designs: NDArray[Any]  # [R, V]
@@ -48,25 +48,25 @@ def read_table(spec: Spec, source: Source, name: str, *also: str) -> Table:
     )
 
 
-def read_questions(form: Format, table: Table, *, answered: bool = False) -> Rows:
+def read_questions(table_format: Format, table: Table, *, answered: bool = False) -> Rows:
     """The questions of a table that holds their designs, and their answers if it is `answered`."""
-    spec = form.spec
+    spec = table_format.spec
     if spec.option:
-        return _from_option_rows(form, table, answered)
-    designs = form.read(table)
+        return _from_option_rows(table_format, table, answered)
+    designs = table_format.read(table)
     return Rows(
-        table, designs, form.answers(table[str(spec.answer)], designs) if answered else None
+        table, designs, table_format.answers(table[str(spec.answer)], designs) if answered else None
     )
 
 
 def read_answers(
-    form: Format, answers: Source, people: Source | Table | None, questions: Source | None
+    table_format: Format, answers: Source, people: Source | Table | None, questions: Source | None
 ) -> tuple[Rows, int]:
     """The answered rows, joined to their people and questions, and how many rows had no answer.
 
     If `people` has been read already, other people's answers are left out.
     """
-    spec, table = form.spec, read_table(form.spec, answers, "answers")
+    spec, table = table_format.spec, read_table(table_format.spec, answers, "answers")
     if isinstance(people, Table):
         keys = [one[_key(spec, "person")].identifiers() for one in (table, people)]
         table = table.take(np.flatnonzero(keys[0].isin(keys[1].unique())))
@@ -82,12 +82,14 @@ def read_answers(
     if isinstance(spec.answer, list):
         if questions is None:
             raise ValueError("with one row per person, the designs come from a table of questions")
-        rows = _from_person_rows(form, table, read_table(spec, questions, "questions"))
+        rows = _from_person_rows(table_format, table, read_table(spec, questions, "questions"))
     elif questions is None or (complete and all(name in table for name in spec.context)):
-        rows = read_questions(form, table, answered=True)
+        rows = read_questions(table_format, table, answered=True)
     else:
-        rows = _joined(form, table, read_table(spec, questions, "questions"))
-        rows = Rows(rows.table, rows.designs, form.answers(table[spec.answer], rows.designs))
+        rows = _joined(table_format, table, read_table(spec, questions, "questions"))
+        rows = Rows(
+            rows.table, rows.designs, table_format.answers(table[spec.answer], rows.designs)
+        )
     assert rows.answers is not None
     if not len(kept := np.flatnonzero(~np.isnan(rows.answers))):
         raise ValueError(f"{table.source} holds no answers")
@@ -95,7 +97,7 @@ def read_answers(
 
 
 def _key(spec: Spec, kind: str) -> str:
-    if not (name := getattr(spec, kind)):
+    if not (name := {"person": spec.person, "question": spec.question}[kind]):
         raise ValueError(f"to join the tables, the spec must name the {kind} column")
     return name
 
@@ -105,19 +107,21 @@ def _keys_of_question(spec: Spec, table: Table) -> list[str]:
     return [_key(spec, kind) for kind in ["person"] * (spec.person in table) + ["question"]]
 
 
-def _joined(form: Format, table: Table, questions: Table) -> Rows:
+def _joined(table_format: Format, table: Table, questions: Table) -> Rows:
     """Each row beside its question. A design may draw on the columns of both."""
-    keys = _keys_of_question(form.spec, questions)
-    if not form.spec.option:
-        return read_questions(form, table.beside(questions.take(table.look_up(keys, questions))))
-    listed = read_questions(form, questions)
+    keys = _keys_of_question(table_format.spec, questions)
+    if not table_format.spec.option:
+        return read_questions(
+            table_format, table.beside(questions.take(table.look_up(keys, questions)))
+        )
+    listed = read_questions(table_format, questions)
     rows = listed.take(table.look_up(keys, listed.table))
     return Rows(table.beside(rows.table), rows.designs)
 
 
-def _from_person_rows(form: Format, table: Table, questions: Table) -> Rows:
+def _from_person_rows(table_format: Format, table: Table, questions: Table) -> Rows:
     """Each of the spec's answer columns is named after its question."""
-    spec, question = form.spec, _key(form.spec, "question")
+    spec, question = table_format.spec, _key(table_format.spec, "question")
     if spec.person:
         table.require_unique([spec.person])
     known = {header_of(key): key for key in questions[question].identifiers()}
@@ -140,38 +144,38 @@ def _from_person_rows(form: Format, table: Table, questions: Table) -> Rows:
         header_of(name) for name in [*spec.context, *spec.question_columns(), spec.person or ""]
     }
     long = {name: column.take(people) for name, column in table.columns.items() if name in kept}
-    rows = _joined(form, Table(long).with_column(question, keys), questions)
-    answers = map(form.answers, asked, np.split(rows.designs, len(asked)))
+    rows = _joined(table_format, Table(long).with_column(question, keys), questions)
+    answers = map(table_format.answers, asked, np.split(rows.designs, len(asked)))
     return Rows(rows.table, rows.designs, np.concatenate(list(answers)))
 
 
-def _from_option_rows(form: Format, table: Table, answered: bool) -> Rows:
+def _from_option_rows(table_format: Format, table: Table, answered: bool) -> Rows:
     """An option without a row is not on offer. The answer marks the chosen row, or names it."""
-    spec = form.spec
+    spec = table_format.spec
     groups = table.groups(_keys_of_question(spec, table))
     column = table[str(spec.option)]
-    option = form.option_of(column)
+    option = table_format.option_of(column)
     column.require(option >= 0, "names no option")
-    cells = groups * len(form.options) + option
+    cells = groups * len(table_format.options) + option
     column.require(~pd.Index(cells).duplicated(), "is in this question twice")
-    places = np.full((groups.max() + 1, len(form.options)), -1)
+    places = np.full((groups.max() + 1, len(table_format.options)), -1)
     places[groups, option] = np.arange(len(table))
     firsts = np.unique(groups, return_index=True)[1]
     for name in (name for name in spec.context if name in table):
         codes = table[name].labels().codes
         table[name].require(codes == codes[firsts][groups], "differs within one question")
-    designs = form.read(table, places)
+    designs = table_format.read(table, places)
     if not answered:
         return Rows(table.take(firsts), designs)
     column = table[str(spec.answer)]
     labels = column.labels()
-    named = {label for one in form.options for label in one.labels}
+    named = {label for one in table_format.options for label in one.labels}
     constant = (labels.codes == labels.codes[firsts][groups]).all()
     if constant and named & set(labels.unique()):
-        return Rows(table.take(firsts), designs, form.answers(column.take(firsts), designs))
+        return Rows(table.take(firsts), designs, table_format.answers(column.take(firsts), designs))
     marked = column.flags()
     column.require(~(marked & (np.bincount(groups, marked) > 1)[groups]), "is one of two choices")
-    form.require_offered(column, np.where(marked, option, -1), designs[groups])
+    table_format.require_offered(column, np.where(marked, option, -1), designs[groups])
     answers = np.full(len(places), np.nan)
     answers[groups[marked]] = option[marked]
     return Rows(table.take(firsts), designs, answers)

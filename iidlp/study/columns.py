@@ -22,13 +22,14 @@ COMMA_NUMBER = r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?"
 GROUPED_NUMBER = r"[+-]?[1-9]\d{0,2},\d{3}"
 
 
-def text_of(value: Any) -> str:
+def text_of(value: object) -> str:
     """A cell as text, in which 1.0 is 1."""
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value) if whole else value).strip()
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value).strip()
 
 
-def label_of(value: Any) -> str:
+def label_of(value: object) -> str:
     """A label or a category as it is compared: without case, stray spaces or a trailing .0."""
     label = " ".join(unicodedata.normalize("NFKC", text_of(value)).casefold().split()).rstrip(".")
     whole, point, fraction = label.replace(",", ".").partition(".")
@@ -36,7 +37,7 @@ def label_of(value: Any) -> str:
     return whole if zeros else label
 
 
-def header_of(name: Any) -> str:
+def header_of(name: object) -> str:
     """A column's name as it is compared. Spaces and underscores are alike."""
     return "_".join(label_of(name).replace("_", " ").split())
 
@@ -52,7 +53,7 @@ class Marks:
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """Each distinct cell is converted once."""
+    """A column's cells, as codes into its distinct values, so that each is converted once."""
 
     source: str
     header: str
@@ -158,7 +159,7 @@ class Column:
     def _by_row(self, values: Any, empty: Any) -> NDArray[Any]:
         return np.append(np.asarray(values), empty)[self.codes]
 
-    def _converted(self, convert: Any) -> pd.Categorical:
+    def _converted(self, convert: Callable[[object], str]) -> pd.Categorical:
         codes, names = pd.factorize(np.array([*map(convert, self.distinct.tolist()), ""], object))
         return pd.Categorical.from_codes(codes[self.codes], names, validate=False)
 

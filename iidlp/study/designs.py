@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from iidlp.base import compiling
 from iidlp.base.blocks import doubled
 from iidlp.base.types import Array, Design
 from iidlp.models import answers
@@ -24,7 +25,7 @@ from iidlp.study.spec import Cell, Option, Spec
 
 @dataclasses.dataclass(frozen=True)
 class Format:
-    """How one spec's designs and answers are read."""
+    """How one spec's designs and answers are written in a table, and how they become arrays."""
 
     spec: Spec
     behaviour: Behaviour
@@ -64,7 +65,7 @@ class Format:
 
     @property
     def names(self) -> list[str]:
-        """Of a design's V numbers."""
+        """The names of a design's V numbers."""
         if not self.attributes:
             return self.spec.design_cells()
         parts = list(self.attributes)
@@ -144,6 +145,7 @@ class Format:
 
     @property
     def _outcomes(self) -> int:
+        """How many outcomes the longest lottery has, or 0 if the options are not lotteries."""
         if not modelling.ready_name(self.behaviour) or self.attributes != modelling.LOTTERY:
             return 0
         return max(len(option.attributes["outcomes"]) for option in self.options)
@@ -191,7 +193,7 @@ class Format:
         return lottery.reshape(len(table), -1)
 
 
-@jax.jit
+@compiling.jit
 def _log_likelihoods(behaviour: Behaviour, designs: Design, given: Array) -> Array:
     return jax.vmap(lambda design, y: answers.probe(behaviour, design).log_prob(y))(designs, given)
 

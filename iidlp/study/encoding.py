@@ -16,7 +16,9 @@ from iidlp.study.columns import Column, Table, header_of
 MAX_CATEGORIES = 200
 MAX_FEATURES = 500
 MAX_CELLS = 100_000_000
-_FARTHEST = float(Scaling.farthest)  # standard deviations
+_FARTHEST = float(
+    Scaling.farthest
+)  # standard deviations from the mean, at which a number is clipped
 
 
 class Number(msgspec.Struct, frozen=True, tag="number"):

@@ -30,11 +30,26 @@ rate = { prior = [0.001, 0.1] }
 [derived]
 half_life = "1 / rate"
 """
-_JOBS = {"employed": 0.0, "student": 0.8, "retired": -0.5}
+_JOBS = {"employed": 0.0, "student": 0.8, "retired": -0.5}  # effects on the log of the rate
 
 
 def write_example(folder: str | Path) -> None:
-    """Writes `spec.toml`, `questions.csv`, the answers in `pilot.csv` and more `people.csv`."""
+    """Writes a small simulated study of choices between money now and more money later.
+
+    The files are `spec.toml`, 30 `questions.csv`, the answers of 60 respondents in `pilot.csv`, and
+    30 more respondents in `people.csv`. They discount hyperbolically.
+
+    Args:
+        folder: A new or empty folder.
+
+    Example:
+        >>> import os, tempfile
+        >>> from iidlp import study
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     study.write_example(folder)
+        ...     sorted(os.listdir(folder))
+        ['people.csv', 'pilot.csv', 'questions.csv', 'spec.toml']
+    """
     folder = Path(folder).expanduser()
     if folder.is_dir() and any(folder.iterdir()):
         raise ValueError(f"{folder} is not empty")
@@ -58,7 +73,23 @@ def write_example(folder: str | Path) -> None:
 
 
 def respond(asks: Source) -> pd.DataFrame:
-    """A proposal of the example study, with the choices of its simulated people filled in."""
+    """Answers a proposal of the example study as its simulated respondents would.
+
+    Args:
+        asks: A table with `person` (p1 to p90), `question`, `amount_now`, `amount_later` and
+            `days`, such as `Study.propose` gives.
+
+    Returns:
+        The same table as text, with a `choice` of "now" or "later". A respondent always gives the
+        same answer to the same question.
+
+    Example:
+        >>> import pandas as pd
+        >>> from iidlp import study
+        >>> asks = pd.DataFrame({"person": "p1", "question": ["a", "b"], "amount_now": [1, 99]})
+        >>> study.respond(asks.assign(amount_later=100, days=[1, 365]))["choice"].tolist()
+        ['later', 'now']
+    """
     names = ["person", "question", "amount_now", "amount_later", "days"]
     table, people = tables.read(asks, "the proposal", names), _people().set_index("person")
     person, question = (table[name].identifiers() for name in names[:2])

@@ -40,13 +40,29 @@ class _Record(_Version):
 
 
 class FittedModel(Learnt):
-    """A spec, the encoding of its covariates and a posterior. It holds nobody's answers.
+    """A fitted choice model, which predicts for new respondents and holds nobody's answers.
 
-    `model` and `fit.posterior` work with the pure functions, on contexts from `encode`.
+    It comes from `fit`, `load_model` or `Study.refit`. Its `model` and `fit.posterior` work with
+    the library's pure functions, on contexts from `encode`.
+
+    Attributes:
+        spec: The columns and the model.
+        encoding: How each covariate becomes features.
+        fit: The posterior of the population.
+
+    Example:
+        >>> import pandas as pd
+        >>> from iidlp import study
+        >>> spec = {"behaviour": "multinomial_logit", "inference": "maximum_likelihood"}
+        >>> spec["options"] = {"bus": {"cost": "fare"}, "walk": {"cost": 0}}
+        >>> answers = pd.DataFrame({"fare": 1, "answer": ["bus", "walk", "walk", "walk"] * 100})
+        >>> model = study.fit(spec, answers, held_out=0).model
+        >>> [round(p, 1) for p in model.predict(pd.DataFrame({"fare": [0, 2]}))["p_bus"]]
+        [0.5, 0.1]
     """
 
     def encode(self, people: Source) -> np.ndarray:
-        """The contexts [N, F] of a table of people."""
+        """The covariates of a table of N people, as the features [N, F] that `model` takes."""
         return encode(self.encoding, choices.read_table(self.spec, people, "people"))
 
     def predict(
@@ -58,20 +74,27 @@ class FittedModel(Learnt):
         level: float = 0.9,
         seed: int = 0,
     ) -> pd.DataFrame:
-        """Each person's hidden parameters with intervals, and their chance of each answer.
+        """Each respondent's parameters with credible intervals, and their chance of each answer.
+
+        A respondent's result depends on the seed and on their own data, and not on the other rows.
 
         Args:
-            people: A row per person. If its rows hold designs too, each row is predicted.
-            questions: Questions to put to everyone, or with a person column to those named.
-            answers: Earlier answers, laid out as for `fit`. People are otherwise strangers, whose
-                deviations are integrated out.
-            level: Of the intervals.
-            seed: Of the draws.
+            people: A row per respondent. If its rows hold designs too, each row is predicted.
+            questions: Designs to put to everyone, or with a person column to those named.
+            answers: Earlier answers, laid out as for `fit`, to infer each respondent's random
+                effects from. Those of someone without answers come from the population.
+            level: The probability that a credible interval holds, such as 0.9.
+            seed: Seeds the posterior draws.
+
+        Returns:
+            A row per respondent, or per respondent and design. Each parameter has its posterior
+            median as `NAME`, with `NAME_lower` and `NAME_upper`. Given designs, each option has its
+            probability as `p_OPTION`, or a numeric answer its mean as `expected_answer`.
         """
         return predictions.predict(self, people, questions, answers, level, seed)
 
     def save(self, path: str | Path) -> None:
-        """Writes the model's file, whole or not at all."""
+        """Writes an `.npz` file for `load_model`, whole or not at all."""
         warn_if_unreachable(self.spec)
         with files.replacing(Path(path).expanduser()) as draft:
             draft.write_bytes(self.to_bytes())
@@ -109,6 +132,22 @@ def load_model(path: str | Path, *, trust: plugins.Trust = ()) -> FittedModel:
 
     Returns:
         The model, ready to `predict` or to be a study's pilot.
+
+    Raises:
+        ValueError: If the file is not an intact model, or needs a module that is not trusted.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> import pandas as pd
+        >>> from iidlp import study
+        >>> spec = {"behaviour": "multinomial_logit", "inference": "maximum_likelihood"}
+        >>> spec["options"] = {"bus": {"cost": "fare"}, "walk": {"cost": 0}}
+        >>> answers = pd.DataFrame({"fare": 1, "answer": ["bus", "walk", "walk", "walk"] * 100})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "model.npz")
+        ...     study.fit(spec, answers, held_out=0).model.save(path)
+        ...     study.load_model(path).model.behaviour.parameters
+        ('cost',)
     """
     return from_arrays(files.read_arrays(Path(path).expanduser()), str(path), trust)
 

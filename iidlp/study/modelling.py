@@ -44,7 +44,7 @@ def attributes_of(spec: Spec, behaviour: Behaviour | None = None) -> tuple[str, 
 
 
 def build_model(spec: Spec) -> Model:
-    """The behaviour, each parameter's form, and which parameters have individual deviations."""
+    """The behaviour, each parameter's form, and which parameters have random effects."""
     behaviour = _behaviour(spec)
     if spec.lapse or ("lapse" in spec.parameters and "lapse" not in behaviour.parameters):
         behaviour = with_lapse(behaviour)
@@ -65,7 +65,7 @@ def build_model(spec: Spec) -> Model:
         if given.sign and spec.behaviour != LOGIT:
             raise ValueError(f"{name} has a sign, which only a logit's coefficients can be given")
     if individual and not spec.person:
-        raise ValueError("individual deviations need a person column")
+        raise ValueError("random effects need a person column")
     structure = Structure(**(forms if spec.context else dict.fromkeys(forms, "shared")))
     return Model(behaviour, structure, individual=individual)
 

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from iidlp.base import trees
+from iidlp.base import compiling, trees
 from iidlp.base.blocks import doubled
 from iidlp.base.types import Answer, Array, Design, Draws, Hidden, Key
 from iidlp.inference.people import draw_people
@@ -48,13 +48,13 @@ class _Chunk(NamedTuple):
     draws: Draws
     people: int  # without the padding
     rows: NDArray[Any]
-    seats: NDArray[Any]  # each row's person, counted within the chunk
+    owners: NDArray[Any]  # each row's person, counted within the chunk
 
     def blocks(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """The rows and their seats, in padded blocks."""
+        """The rows and their people, in padded blocks."""
         for start in range(0, len(self.rows), _ROWS):
             part = slice(start, start + _ROWS)
-            yield np.resize(self.rows[part], _ROWS), np.resize(self.seats[part], _ROWS)
+            yield np.resize(self.rows[part], _ROWS), np.resize(self.owners[part], _ROWS)
 
 
 def predict(
@@ -66,44 +66,48 @@ def predict(
     seed: int,
 ) -> pd.DataFrame:
     """See `FittedModel.predict`."""
-    form, spec = fitted.form, fitted.form.spec
+    table_format, spec = fitted.form, fitted.form.spec
     require_level(level)
     table = choices.read_table(spec, people, "people")
-    seats, rows = np.arange(len(table)), None
+    owners, rows = np.arange(len(table)), None
     if questions is not None:
-        seats, rows = _pairs(form, table, questions)
+        owners, rows = _pairs(table_format, table, questions)
     elif any(name in table for name in spec.design_columns()):
-        rows = choices.read_questions(form, table)
-        table, seats = rows.table, np.arange(len(rows))
+        rows = choices.read_questions(table_format, table)
+        table, owners = rows.table, np.arange(len(rows))
     contexts, key = encodings.encode(fitted.encoding, table), jax.random.key(seed)
     own, numbers = None, np.arange(len(table))
     if answers is not None:
         own, numbers = _earlier(fitted, table, contexts, answers, questions)
     draw = functools.partial(_own_draws, key, fitted, contexts, numbers, own)
-    estimates, outcomes = [], np.zeros((len(seats), max(len(form.options), 1)))
-    for chunk in _chunks(draw, len(contexts), seats):
+    estimates, outcomes = [], np.zeros((len(owners), max(len(table_format.options), 1)))
+    for chunk in _chunks(draw, len(contexts), owners):
         estimates.append(_estimates(fitted, chunk, level))
         if rows is None:
             continue
         for part, places in chunk.blocks():
-            designs = form.shape(rows.designs[part])
-            outcomes[part] = _outcomes(key, form.behaviour, chunk.draws, places, designs)
+            designs = table_format.shape(rows.designs[part])
+            outcomes[part] = _outcomes(key, table_format.behaviour, chunk.draws, places, designs)
     _require_finite(outcomes)
     person = spec.person if spec.person in table else None
-    frame = pd.DataFrame({person: table[person].texts()[seats]} if person else {"row": seats + 1})
+    frame = pd.DataFrame({person: table[person].texts()[owners]} if person else {"row": owners + 1})
     if rows is not None:
         named = spec.question in rows.table and spec.question
         frame = frame.assign(**{named: rows.table[named].texts()} if named else {})
-        frame = frame.join(pd.DataFrame(rows.designs, columns=form.names)) if not named else frame
-        names = [f"p_{option.name}" for option in form.options] or ["expected_answer"]
+        frame = (
+            frame.join(pd.DataFrame(rows.designs, columns=table_format.names))
+            if not named
+            else frame
+        )
+        names = [f"p_{option.name}" for option in table_format.options] or ["expected_answer"]
         frame[names] = outcomes.astype(np.float32)
-    return pd.concat([frame, pd.concat(estimates).iloc[seats].reset_index(drop=True)], axis=1)
+    return pd.concat([frame, pd.concat(estimates).iloc[owners].reset_index(drop=True)], axis=1)
 
 
 def estimate(
     key: Key, fitted: Learnt, contexts: NDArray[Any], own: Answers | None, level: float
 ) -> pd.DataFrame:
-    """The hidden parameters of people who are numbered from 0 in `own`, with intervals."""
+    """The parameters of people who are numbered from 0 in `own`, with intervals."""
     numbers = np.arange(len(contexts))
     draw = functools.partial(_own_draws, key, fitted, contexts, numbers, own)
     chunks = _chunks(draw, len(contexts), numbers)
@@ -112,10 +116,10 @@ def estimate(
 
 def score(key: Key, fitted: Learnt, data: Answers) -> tuple[NDArray[Any], NDArray[Any]]:
     """Each row's predicted outcomes [R, K] and NLL [R], taking its person as a new one."""
-    form = fitted.form
+    table_format = fitted.form
     new = np.r_[True, (np.diff(data.people) != 0) | np.diff(data.contexts, axis=0).any(1)]
-    outcomes, nll = np.zeros((len(data), max(len(form.options), 1))), np.zeros(len(data))
-    answers = data.answers.astype(np.int32 if form.options else float)
+    outcomes, nll = np.zeros((len(data), max(len(table_format.options), 1))), np.zeros(len(data))
+    answers = data.answers.astype(np.int32 if table_format.options else float)
     contexts = data.contexts[new]
 
     def draw(part: NDArray[np.intp]) -> Draws:
@@ -125,7 +129,12 @@ def score(key: Key, fitted: Learnt, data: Answers) -> tuple[NDArray[Any], NDArra
 
     for chunk in _chunks(draw, len(contexts), new.cumsum() - 1):
         for part, places in chunk.blocks():
-            rows = form.behaviour, chunk.draws, places, form.shape(data.designs[part])
+            rows = (
+                table_format.behaviour,
+                chunk.draws,
+                places,
+                table_format.shape(data.designs[part]),
+            )
             outcomes[part], nll[part] = _outcomes(key, *rows), _nll(*rows, answers[part])
     _require_finite(outcomes)
     return outcomes, nll
@@ -165,15 +174,15 @@ def _earlier(
 
 
 def _chunks(
-    draw: Callable[[NDArray[np.intp]], Draws], people: int, seats: NDArray[Any]
+    draw: Callable[[NDArray[np.intp]], Draws], people: int, owners: NDArray[Any]
 ) -> Iterator[_Chunk]:
-    """`draw` takes some places among the `people`, and `seats` are each row's place there."""
-    order = np.argsort(seats, kind="stable")
+    """`draw` takes some places among the `people`, and `owners` are each row's place there."""
+    order = np.argsort(owners, kind="stable")
     firsts = np.arange(0, people, _PEOPLE)
-    groups = np.split(order, np.searchsorted(seats[order], firsts[1:]))
+    groups = np.split(order, np.searchsorted(owners[order], firsts[1:]))
     for first, rows in zip(firsts.tolist(), groups, strict=True):
         count = min(_PEOPLE, people - first)
-        yield _Chunk(draw(first + np.arange(_PEOPLE) % count), count, rows, seats[rows] - first)
+        yield _Chunk(draw(first + np.arange(_PEOPLE) % count), count, rows, owners[rows] - first)
 
 
 def _own_draws(
@@ -199,7 +208,7 @@ def _own_draws(
     return jax.tree.map(functools.partial(np.where, people >= 0), known, _new_people(*cohort))
 
 
-@jax.jit
+@compiling.jit
 def _new_people(key: Key, model: Model, posterior: Posterior, contexts: Array) -> Draws:
     """Draws [S, N] for people without answers. Each is drawn as if alone, with the same key."""
 
@@ -238,8 +247,10 @@ def _estimates(fitted: Learnt, chunk: _Chunk, level: float) -> pd.DataFrame:
     return pd.DataFrame(columns, dtype=np.float32)
 
 
-@jax.jit
-def _outcomes(key: Key, behaviour: Behaviour, draws: Draws, seats: Array, designs: Design) -> Array:
+@compiling.jit
+def _outcomes(
+    key: Key, behaviour: Behaviour, draws: Draws, owners: Array, designs: Design
+) -> Array:
     """Each row's chance of each answer, or its mean answer."""
     keys = trees.numbered_keys(key, trees.length(draws, "draws"))
 
@@ -250,16 +261,18 @@ def _outcomes(key: Key, behaviour: Behaviour, draws: Draws, seats: Array, design
         return [jnp.reshape(answer.sample(seed=key), 1).astype(float)]
 
     each = jax.vmap(jax.vmap(outcome, (0, 0, None), 1), (None, 0, 0))
-    return jnp.hstack([part.mean(-1) for part in each(keys, _by_row(draws, seats), designs)])
+    return jnp.hstack([part.mean(-1) for part in each(keys, _by_row(draws, owners), designs)])
 
 
-@jax.jit
-def _nll(behaviour: Behaviour, draws: Draws, seats: Array, designs: Design, given: Answer) -> Array:
-    return predictive_nll(behaviour, _by_row(draws, seats), designs, given)
+@compiling.jit
+def _nll(
+    behaviour: Behaviour, draws: Draws, owners: Array, designs: Design, given: Answer
+) -> Array:
+    return predictive_nll(behaviour, _by_row(draws, owners), designs, given)
 
 
-def _by_row(draws: Draws, seats: Array) -> Hidden:
-    return jax.tree.map(lambda leaf: leaf.T[seats], draws)
+def _by_row(draws: Draws, owners: Array) -> Hidden:
+    return jax.tree.map(lambda leaf: leaf.T[owners], draws)
 
 
 def _require_finite(outcomes: NDArray[Any]) -> None:
@@ -269,20 +282,22 @@ def _require_finite(outcomes: NDArray[Any]) -> None:
         )
 
 
-def _pairs(form: Format, people: Table, questions: Source) -> tuple[NDArray[Any], Rows]:
+def _pairs(table_format: Format, people: Table, questions: Source) -> tuple[NDArray[Any], Rows]:
     """Each pair's place among the people, and its question."""
-    listed = choices.read_table(form.spec, questions, "questions")
-    rows = choices.read_questions(form, listed) if form.spec.option else None
+    listed = choices.read_table(table_format.spec, questions, "questions")
+    rows = choices.read_questions(table_format, listed) if table_format.spec.option else None
     listed = rows.table if rows else listed
-    if (person := form.spec.person) and person in listed:
-        seats, places = listed.look_up([person], people), np.arange(len(listed))
+    if (person := table_format.spec.person) and person in listed:
+        owners, places = listed.look_up([person], people), np.arange(len(listed))
     elif len(people) * len(listed) > tables.MAX_ROWS:
         raise ValueError(
             f"{len(people):,} people times {len(listed):,} questions are more than the limit of "
             f"{tables.MAX_ROWS:,} rows"
         )
     else:
-        seats, places = np.divmod(np.arange(len(people) * len(listed)), len(listed))
+        owners, places = np.divmod(np.arange(len(people) * len(listed)), len(listed))
     if rows:
-        return seats, rows.take(places)
-    return seats, choices.read_questions(form, listed.take(places).beside(people.take(seats)))
+        return owners, rows.take(places)
+    return owners, choices.read_questions(
+        table_format, listed.take(places).beside(people.take(owners))
+    )

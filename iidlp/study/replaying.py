@@ -53,7 +53,21 @@ class Split:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Replay:
-    """`people` has the `nll` of each `rule`, `split`, `person` and count of `questions`."""
+    """What `replay` found: how well each rule's first questions predict held-out answers.
+
+    Attributes:
+        people: The negative log-likelihood per held-out answer (`nll`) for each `rule`, `split`,
+            `person` and number of `questions` asked so far.
+
+    Example:
+        >>> import pandas as pd
+        >>> from iidlp.study import Replay
+        >>> rows = {"rule": ["adaptive"] * 2 + ["random"] * 2, "person": ["ann", "bo"] * 2}
+        >>> nll = [0.25, 0.5, 0.5, 1.25]
+        >>> result = Replay(pd.DataFrame(rows).assign(split=0, questions=3, nll=nll))
+        >>> result.difference(("adaptive", 3), ("random", 3))
+        (-0.5, 0.25)
+    """
 
     people: pd.DataFrame
 
@@ -67,7 +81,15 @@ class Replay:
         return pd.DataFrame(rows, columns=["rule", "questions", "nll", "standard_error"])
 
     def difference(self, first: tuple[str, int], second: tuple[str, int]) -> tuple[float, float]:
-        """The paired mean NLL of one (rule, questions) minus another's, and its clustered error."""
+        """Compares two points of the curve on the same respondents and held-out answers.
+
+        Args:
+            first: A rule and a number of questions, such as `("adaptive", 4)`.
+            second: Another.
+
+        Returns:
+            The first's mean NLL minus the second's, and its standard error clustered by person.
+        """
         nll = self.people.pivot(
             index=["split", "person"], columns=["rule", "questions"], values="nll"
         )
@@ -102,40 +124,60 @@ def replay(
     seed: int = 0,
     population: FittedModel | tuple[Model, Posterior] | None = None,
 ) -> Replay:
-    """Fits some people, then lets each rule ask the others their own recorded questions.
+    """Compares design rules offline, on respondents who have each answered many questions.
+
+    The population is fitted to some respondents. Each of the others has some answers held out,
+    and each rule asks them their remaining questions one by one and gets their recorded answers.
+    After every question their held-out answers are predicted.
 
     Args:
-        spec: As for `fit`. It must name a person column, and have individual deviations.
+        spec: As for `fit`. It must name a person column, and have random effects.
         answers: As for `fit`.
         people: As for `fit`.
         questions: As for `fit`.
         rules: `adaptive`, `random`, or a `Method` as `module:name`.
-        most: How many questions each person is asked.
-        splits: How many times to split the people and their answers afresh.
-        held_out: The share of people who are tested, and of their answers that are predicted.
-        seed: That of the first split.
-        population: In place of a fit to the other people: a fitted model, or a model and its
+        most: How many questions each respondent is asked.
+        splits: How many times to split the respondents and their answers afresh.
+        held_out: The share of respondents who are tested, and of their answers that are predicted.
+        seed: Seeds the first split. Each later one takes the next number.
+        population: In place of a fit to the other respondents: a fitted model, or a model and its
             `Individuals` that take no context.
+
+    Returns:
+        The prediction error by rule and number of questions.
+
+    Example:
+        >>> import pandas as pd
+        >>> from iidlp import study
+        >>> spec = {"behaviour": "multinomial_logit", "person": "id", "inference": "newton"}
+        >>> spec["options"] = {"bus": {"cost": "fare"}, "walk": {"cost": 0}}
+        >>> answers = pd.DataFrame({"id": sorted([*range(6)] * 3), "fare": [1, 2, 3] * 6})
+        >>> answers["answer"] = ["bus", "walk"] * 9
+        >>> result = study.replay(spec, answers, rules=["random"], most=2, splits=1)
+        >>> result.curve["questions"].tolist()
+        [0, 1, 2]
     """
-    model, form = fitting.prepare(load_spec(spec))
+    model, table_format = fitting.prepare(load_spec(spec))
     rules = [rules] if isinstance(rules, str) else rules
     methods = {name: rule_table.get_rule(name) for name in rules}
-    if not (model.individual and form.spec.person):
-        raise ValueError("a replay needs a person column and individual deviations")
+    if not (model.individual and table_format.spec.person):
+        raise ValueError("a replay needs a person column and random effects")
     if rule_table.POPULATION in methods:
         raise ValueError("a replay keeps the population frozen, so it cannot judge that rule")
     if min(most, splits, len(methods)) < 1 or not 0 < held_out < 1:
         raise ValueError("most, splits and rules must be at least 1, and held_out between 0 and 1")
-    rows, _ = choices.read_answers(form, answers, people, questions)
+    rows, _ = choices.read_answers(table_format, answers, people, questions)
     given: tuple[Model, Posterior] | None
     if isinstance(population, FittedModel):
-        if not population.model.individual or population.form.names != form.names:
-            raise ValueError("the population needs individual deviations, and the spec's options")
+        if not population.model.individual or population.form.names != table_format.names:
+            raise ValueError("the population needs random effects, and the spec's options")
         covariates, given = population.encoding, (population.model, population.fit.posterior)
     else:
-        context, given = [] if population else form.spec.context, population
-        covariates = encoding.learn(rows.table, context, form.spec.categories, form.spec.person)
-    data = Answers.of(form, covariates, rows)
+        context, given = [] if population else table_format.spec.context, population
+        covariates = encoding.learn(
+            rows.table, context, table_format.spec.categories, table_format.spec.person
+        )
+    data = Answers.of(table_format, covariates, rows)
     if data.contexts_vary():
         raise ValueError("a replay reorders answers, so each person must have one context")
 
@@ -143,20 +185,22 @@ def replay(
         split = Split.of(seed, data.people, held_out)
         known = given
         if known is None:
-            fit, _ = fit_answers(jax.random.key(seed), form, model, data, ignored=split.tested)
+            fit, _ = fit_answers(
+                jax.random.key(seed), table_format, model, data, ignored=split.tested
+            )
             known = model, fit.posterior
-        one_rule = functools.partial(_replay_split, form, *known, data, split, most)
+        one_rule = functools.partial(_replay_split, table_format, *known, data, split, most)
         return pd.concat(one_rule(method).assign(rule=name) for name, method in methods.items())
 
     with concurrent.futures.ThreadPoolExecutor(joblib.cpu_count()) as pool:
         parts = pool.map(run, range(seed, seed + splits))
         frame = pd.concat(tqdm(parts, total=splits, unit="split", disable=None), ignore_index=True)
-    names = np.asarray(rows.table[form.spec.person].identifiers()[data.firsts()])
+    names = np.asarray(rows.table[table_format.spec.person].identifiers()[data.firsts()])
     return Replay(frame.assign(person=names[frame["person"]]))
 
 
 def _replay_split(
-    form: Format,
+    table_format: Format,
     model: Model,
     posterior: Posterior,
     data: Answers,
@@ -175,7 +219,8 @@ def _replay_split(
     for person, own in groups:
         parts = own[~split.held_out[own]], own[split.held_out[own]]
         pool, test = (
-            data.take(part).history(form, size) for part, size in zip(parts, sizes, strict=True)
+            data.take(part).history(table_format, size)
+            for part, size in zip(parts, sizes, strict=True)
         )
         nll, status = replay_person(
             jax.random.fold_in(key, person), model, posterior, method, pool, test, most

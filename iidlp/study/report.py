@@ -1,6 +1,7 @@
 """What a fit found, as tables, text and files."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,16 +17,31 @@ _FIGURES = ("calibration.png", "parameters.png")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Report:
-    """A fitted model and its description. `print` shows it.
+    """What `fit` found: the model, its estimates and its diagnostics. `print` shows it.
 
     Attributes:
-        model: Fitted to everyone.
-        facts: Counts of people and answers, the fit's diagnostics and the held-out NLL.
-        shares: Each option's share of the answers, and for held-out people its predicted share.
-        draws: Posterior draws, with columns (parameter, quantity).
-        curves: Draws of each parameter along each covariate.
-        calibration: Held-out predictions in bins, or None.
-        level: Of the intervals.
+        model: The model, fitted to every respondent.
+        facts: Counts of respondents and answers, the fit's diagnostics, and the negative
+            log-likelihood (NLL) per answer of held-out respondents.
+        shares: Each option's share of the answers, and for held-out respondents its observed and
+            predicted shares.
+        draws: A row per posterior draw, with columns (parameter, quantity).
+        curves: Draws of each parameter along each covariate, with columns (parameter, covariate,
+            value).
+        calibration: Held-out predictions and outcomes in bins, or None if nobody was held out.
+        level: The probability that a credible interval holds, such as 0.9.
+
+    Example:
+        >>> import pandas as pd
+        >>> from iidlp import study
+        >>> spec = {"behaviour": "multinomial_logit", "inference": "maximum_likelihood"}
+        >>> spec["options"] = {"bus": {"cost": "fare"}, "walk": {"cost": 0}}
+        >>> answers = pd.DataFrame({"fare": 1, "answer": ["bus", "walk", "walk", "walk"] * 100})
+        >>> report = study.fit(spec, answers, held_out=0)
+        >>> print(report.shares["share"]["bus"])
+        0.25
+        >>> print(round(report.interval(lambda p: -10 * p["cost"])["estimate"]))
+        11
     """
 
     model: FittedModel
@@ -40,13 +56,18 @@ class Report:
 
     @property
     def estimates(self) -> pd.DataFrame:
-        """Each quantity's posterior median and interval, by (parameter, quantity)."""
+        """The posterior median (`estimate`), `lower` and `upper`, by (parameter, quantity)."""
         return summaries.intervals(self.draws, self.level)
 
     def interval(self, function: Callable[[pd.DataFrame], Any]) -> pd.Series:
-        """The median and interval of a function of the typical person's parameters.
+        """The posterior median and credible interval of a function of the typical parameters.
 
-        For a value of time: `report.interval(lambda p: p["time"] / p["cost"])`.
+        Args:
+            function: Takes the draws, with a column per parameter, and gives a value for each. A
+                value of time is `lambda p: p["time"] / p["cost"]`.
+
+        Returns:
+            The `estimate`, `lower` and `upper`.
         """
         values = function(self.draws.xs("typical", axis=1, level="quantity"))
         return summaries.intervals(pd.DataFrame({"value": values}), self.level).iloc[0]
@@ -60,9 +81,10 @@ class Report:
         ]
         parts = ["\n".join(facts)]
         if not self.shares.empty:
-            parts.append(self.shares.to_markdown(floatfmt=".3f"))
+            parts.append(self.shares.rename(index=_plain).to_markdown(floatfmt=".3f"))
         parts.append(f"Posterior medians and {self.level:.0%} intervals:")
-        parts.append(self.estimates.reset_index().to_markdown(index=False, floatfmt=".4g"))
+        estimates = self.estimates.rename(index=_plain).reset_index()
+        parts.append(estimates.to_markdown(index=False, floatfmt=".4g"))
         return "\n\n".join(parts) + "\n"
 
     def save(self, folder: str | Path) -> None:
@@ -85,3 +107,8 @@ class Report:
                 plots.save(figures[name], folder / name)
             else:  # An earlier one would describe another model.
                 (folder / name).unlink(missing_ok=True)
+
+
+def _plain(text: str) -> str:
+    """A user's label, escaped where Markdown would see the end of a cell, a tag or a link."""
+    return re.sub(r"[|\\]|<(?=[A-Za-z/!?])|\](?=\()", r"\\\g<0>", " ".join(text.splitlines()))

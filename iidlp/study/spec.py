@@ -16,13 +16,21 @@ from iidlp.study.columns import header_of, label_of
 Label: TypeAlias = str | float | bool
 Cell: TypeAlias = str | float
 """A column's name, or a constant."""
-Form: TypeAlias = Literal["shared", "linear", "network"]
+FunctionalForm: TypeAlias = Literal["shared", "linear", "network"]
+"""How a parameter depends on the covariates: not at all, linearly or by a neural network."""
 
 
 class Parameter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """How one hidden parameter is modelled."""
+    """How one of the behaviour's parameters is modelled. A field left as None has its default.
 
-    form: Form | None = None
+    Attributes:
+        form: How it depends on the covariates.
+        individual: Whether it has a random effect.
+        prior: A 90% prior interval for the typical respondent, in the parameter's own units.
+        sign: Of a logit's coefficient, which is then lognormal.
+    """
+
+    form: FunctionalForm | None = None
     individual: bool | None = None
     prior: tuple[float, float] | None = None
     sign: Literal["positive", "negative"] | None = None
@@ -56,9 +64,9 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     no_answer: list[Label] = []
     decimal: Literal[".", ","] | None = None
     lapse: bool = False
-    form: Form = "linear"
+    form: FunctionalForm = "linear"
     individual: bool | None = None
-    parameters: dict[str, Form | float | Parameter] = {}
+    parameters: dict[str, FunctionalForm | float | Parameter] = {}
     derived: dict[str, str] = {}
     inference: Literal["auto", "sampling", "newton", "maximum_likelihood"] = "auto"
     effort: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
@@ -82,7 +90,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if self.option and not (self.question and self.options):
             raise ValueError("with one row per option, give the question column and the options")
         if self.individual and not self.person:
-            raise ValueError("individual deviations need a person column")
+            raise ValueError("random effects need a person column")
 
     def listed(self) -> list[Option]:
         """The options, in order."""

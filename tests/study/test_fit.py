@@ -1,3 +1,5 @@
+import dataclasses
+
 import distrax
 import numpy as np
 import pandas as pd
@@ -121,6 +123,13 @@ def test_a_saved_report_keeps_private_files_private(priced, tmp_path):
     for name in report.FILES:
         kept = (tmp_path / f"kept-{name}").stat()
         assert (kept.st_size > 0, kept.st_mode & 0o777) == (True, 0o600), name
+
+
+def test_a_label_stays_text_in_the_report(priced):
+    shares = pd.DataFrame({"share": 0.5}, ["<b>a|b</b>", "[x](y) <18"])
+    text = str(dataclasses.replace(priced[1], shares=shares))
+    assert r"\<b>a\|b\</b>" in text
+    assert r"[x\](y) <18" in text
 
 
 def test_adaptive_questions_beat_random_ones_in_a_replay(tmp_path):
