@@ -194,7 +194,7 @@ class Format:
 
 
 @compiling.jit
-def _log_likelihoods(behaviour: Behaviour, designs: Design, given: Array) -> Array:
+def _log_likelihoods(behaviour: Behaviour, designs: Design, given: NDArray[Any]) -> Array:
     return jax.vmap(lambda design, y: answers.probe(behaviour, design).log_prob(y))(designs, given)
 
 

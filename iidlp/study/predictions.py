@@ -209,7 +209,7 @@ def _own_draws(
 
 
 @compiling.jit
-def _new_people(key: Key, model: Model, posterior: Posterior, contexts: Array) -> Draws:
+def _new_people(key: Key, model: Model, posterior: Posterior, contexts: NDArray[Any]) -> Draws:
     """Draws [S, N] for people without answers. Each is drawn as if alone, with the same key."""
 
     def alone(context: Array) -> Draws:
@@ -249,7 +249,7 @@ def _estimates(fitted: Learnt, chunk: _Chunk, level: float) -> pd.DataFrame:
 
 @compiling.jit
 def _outcomes(
-    key: Key, behaviour: Behaviour, draws: Draws, owners: Array, designs: Design
+    key: Key, behaviour: Behaviour, draws: Draws, owners: NDArray[Any], designs: Design
 ) -> Array:
     """Each row's chance of each answer, or its mean answer."""
     keys = trees.numbered_keys(key, trees.length(draws, "draws"))
@@ -266,12 +266,12 @@ def _outcomes(
 
 @compiling.jit
 def _nll(
-    behaviour: Behaviour, draws: Draws, owners: Array, designs: Design, given: Answer
+    behaviour: Behaviour, draws: Draws, owners: NDArray[Any], designs: Design, given: Answer
 ) -> Array:
     return predictive_nll(behaviour, _by_row(draws, owners), designs, given)
 
 
-def _by_row(draws: Draws, owners: Array) -> Hidden:
+def _by_row(draws: Draws, owners: NDArray[Any]) -> Hidden:
     return jax.tree.map(lambda leaf: leaf.T[owners], draws)
 
 
