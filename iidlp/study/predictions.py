@@ -212,7 +212,7 @@ def _own_draws(
 def _new_people(key: Key, model: Model, posterior: Posterior, contexts: NDArray[Any]) -> Draws:
     """Draws [S, N] for people without answers. Each is drawn as if alone, with the same key."""
 
-    def alone(context: Array) -> Draws:
+    def alone(context: NDArray[Any]) -> Draws:
         draws = draw_hidden(key, model, posterior, context[None], _DRAWS)
         return jax.tree.map(lambda leaf: leaf[:, 0], draws)
 
