@@ -291,7 +291,7 @@ class Study:
             if last <= ledger.latest_fit(connection).last_answer:
                 return
             asks = [ask for ask in ledger.answered(connection) if not ask.in_pilot]
-            roster = list(ledger.everyone(connection).values())
+            roster = ledger.everyone(connection)
             latest = ledger.answer_numbered(connection, last)
         key, first = self._key(_REFIT, last), self._load(self._first)
         fitted, info = refitting.refit(key, first, self._settings.pilot, roster, asks)

@@ -1,12 +1,13 @@
 """A live study's fits: the first, from priors or a pilot, and each later one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import msgspec
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from iidlp.base.types import Key
@@ -30,7 +31,8 @@ def study_spec(spec: Spec) -> Spec:
 def from_priors(key: Key, spec: Spec, people: Table, designs: NDArray[Any]) -> FittedModel:
     """Draws from the prior, in the units of these people and designs [D, V]."""
     model, form = fitting.prepare(spec)
-    covariates = encoding.learn(people, spec.context, spec.categories)
+    person = spec.person if spec.person in people else None
+    covariates = encoding.learn(people, spec.context, spec.categories, person)
     contexts = encoding.encode(covariates, people)
     rows = np.arange(max(len(contexts), len(designs)))
     preview = Answers(
@@ -54,14 +56,16 @@ def from_pilot(key: Key, pilot: FittedModel) -> FittedModel:
 
 
 def refit(
-    key: Key, first: FittedModel, is_pilot: bool, roster: Sequence[str], asks: Sequence[Ask]
+    key: Key, first: FittedModel, is_pilot: bool, roster: Mapping[str, str], asks: Sequence[Ask]
 ) -> tuple[FittedModel, FitInfo]:
     """Fits the answered `asks`, with the `first` fit as the prior if it is a pilot's.
 
     `roster` is everyone's stored context, which the covariates' encoding grows to cover.
     """
-    seen = stored.context_table([*roster, *sorted({ask.context for ask in asks} - set(roster))])
-    covariates, added = encoding.widen(first.encoding, seen)
+    pairs = dict.fromkeys([*roster.items(), *((ask.person, ask.context) for ask in asks)])
+    people, _ = pd.factorize(np.array([person for person, _ in pairs], object))
+    seen = stored.context_table([context for _, context in pairs])
+    covariates, added = encoding.widen(first.encoding, seen, people)
     if is_pilot:
         pilot = Pilot.of(first.fit).with_features(first.model, added)
     else:
