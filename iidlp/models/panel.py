@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from iidlp.base import trees
+from iidlp.base import compiling, trees
 from iidlp.base.blocks import doubled
 from iidlp.base.types import Answer, Array, Design, Hidden
 from iidlp.models import answers
@@ -21,6 +21,7 @@ from iidlp.models.history import History
 
 _CHUNK_COST = 3  # A chunk's network and random effects cost about as much as this many answers.
 _MAX_WIDTH = 64  # answers in a chunk
+_ONE_CHUNK = 0.9  # In a growing history this share of people have one chunk, if that wastes little.
 _ONE_BLOCK = 2**30  # a stride that no history reaches
 _LEAST = 32  # Sizes below this cost too little to tell apart.
 _FEW_ROWS = 512  # Small tables are padded to this capacity, which is no sign that they will grow.
@@ -53,7 +54,8 @@ class Layout(NamedTuple):
         seats, starts = seats[:count], np.flatnonzero(places[:count] == 0)
         lengths, times = np.unique(np.diff(starts, append=count), return_counts=True)
         if growing:  # The cheapest width would change with every period.
-            width = min(doubled(round(count / len(starts)), 1), _MAX_WIDTH)
+            usual = min(np.quantile(lengths.repeat(times), _ONE_CHUNK), 1.5 * count / len(starts))
+            width = min(doubled(int(usual), 1), _MAX_WIDTH)
         else:
             widths = range(1, _MAX_WIDTH + 1)
             width = min(widths, key=lambda a: (a + _CHUNK_COST) * (-(-lengths // a) @ times))
@@ -115,7 +117,7 @@ def deal(history: History, layout: Layout) -> Panel:
     return Panel(history.context[rows[:, 0]], seat, design, answer, table(live, 0), share)
 
 
-@jax.jit
+@compiling.jit
 def _seating(history: History) -> tuple[Array, Array, Array]:
     """Answered rows by person [C], their people's numbers, and their places in runs of one context.
 

@@ -22,6 +22,8 @@ from iidlp.study.tables import Source
 
 RULE = "earlier"
 """What an export gives as the rule of an answer that no study asked for."""
+UNNAMED = "unnamed person "
+"""How the keys begin that are made up for a table without a person column."""
 
 
 class Earlier(NamedTuple):
@@ -114,7 +116,7 @@ def _asks(
     assert rows.answers is not None
     table, designs = rows.table, stored.design_texts(rows.designs)
     # Without a person column every row is another person, as in a fit.
-    unnamed = (f"unnamed {number + 1}.{place + 1}" for place in range(len(rows)))
+    unnamed = (f"{UNNAMED}{number + 1}.{place + 1}" for place in range(len(rows)))
     people = table[str(spec.person)].identifiers() if spec.person in table else unnamed
     names = (
         table[str(spec.question)].identifiers() if spec.question in table else [None] * len(rows)

@@ -229,6 +229,17 @@ def add_fit(connection: Connection, saved: bytes, last: int, answers: int, relia
     connection.execute("INSERT INTO fits VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
 
 
+def state(connection: Connection, rule: str) -> bytes | None:
+    """A rule's own state, if it has stored one."""
+    rows = connection.execute("SELECT state FROM policies WHERE rule = ?", [rule])
+    return next((saved for (saved,) in rows), None)
+
+
+def set_state(connection: Connection, rule: str, saved: bytes) -> None:
+    """Replaces a rule's own state."""
+    connection.execute("INSERT OR REPLACE INTO policies VALUES (?, ?)", (rule, saved))
+
+
 def counts(connection: Connection) -> Counts:
     """Counts the whole log."""
     query = """SELECT ifnull(max(period), 0), (SELECT count(*) FROM people), count(*),

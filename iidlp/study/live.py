@@ -35,6 +35,7 @@ from iidlp.study import (
 from iidlp.study.designs import Format
 from iidlp.study.fitted import FittedModel, from_arrays, load_model
 from iidlp.study.ledger import Ask, FitRecord
+from iidlp.study.proposing import Cohort, Pick, Proposal, Request
 from iidlp.study.recording import Recorded
 from iidlp.study.report import Report
 from iidlp.study.spec import SpecSource, load_spec
@@ -103,14 +104,16 @@ class Study:
                 from earlier answers.
             pilot: A fitted model or its file. It is the prior of every later fit.
             people: The first people.
-            questions: The candidates of every proposal that is given none.
+            questions: The candidates of every proposal that is given none. A policy that makes
+                its own designs needs none.
             answers: Earlier answers: one or more tables that `fit` reads or `export` wrote. Their
                 people join the study, keep their answers and get none of those questions again.
                 A pilot is taken to have been fitted to them, so refits leave them out, unless a
                 study that started from that pilot collected them.
             new_answers: The same, for answers that the pilot was not fitted to.
-            rule: `adaptive`, `population`, `random` or `module:name`. By default it is `adaptive`
-                for a model with random effects, and `population` for one without.
+            rule: `adaptive`, `population`, `random`, or your own `Policy` or `Method` as
+                `module:name`. By default it is `adaptive` for a model with random effects, and
+                `population` for one without.
             seed: Of every proposal and fit.
             trust: The module of the behaviour in a pilot's file, if that is your own.
 
@@ -177,7 +180,8 @@ class Study:
         if refit:
             self._refit()
         self._warn_of_unusual([person for person, context in cohort.items() if context is None])
-        return showing.proposal(self._form, self._propose(cohort, candidates, count, rule, repeat))
+        asks = self._propose(cohort, Request(rule, candidates, count, repeat))
+        return showing.proposal(self._form, asks)
 
     def ask(self, person: str | int | Mapping[str, Any]) -> dict[str, Any] | None:
         """One person's current question: their oldest open one, or else a new one.
@@ -188,10 +192,10 @@ class Study:
             person: A known key, or a mapping with the key and the context.
 
         Returns:
-            A row like those of `propose`, or None if the person has had every candidate.
+            A row like those of `propose`, or None if the rule has nothing more to ask them.
         """
-        cohort = self._one_person(person)
-        asks = self._propose(cohort, self._candidates, 1, self._own_rule(), False, reuse=True)
+        request = Request(self._own_rule(), self._candidates, count=1, repeat=False)
+        asks = self._propose(self._one_person(person), request, reuse=True)
         return showing.shown(self._form, asks[0]) if asks else None
 
     def skip(self, ask: str | int) -> None:
@@ -302,50 +306,44 @@ class Study:
             ledger.add_fit(connection, saved, last, len(asks), reliable)
 
     def _propose(
-        self,
-        given: Mapping[str, str | None],
-        candidates: Candidates,
-        count: int,
-        rule: str,
-        repeat: bool,
-        *,
-        reuse: bool = False,
+        self, given: Mapping[str, str | None], request: Request, *, reuse: bool = False
     ) -> list[Ask]:
         """Chooses without the lock, and again for anyone whom someone else asked meanwhile.
 
         With `reuse`, the one person `given` gets their open question if they have one.
         """
-        method, together, asks = rules.get_rule(rule), rules.is_joint(rule), []
+        asks: list[Ask] = []
         while given:
             with self._reading() as connection:
-                fit, last = ledger.latest_fit(connection), ledger.last_ask(connection)
-                before = ledger.last_period(connection)
-                cohort = proposing.Cohort.read(connection, given, rule)
-            asks += [a for own in cohort.own.values() for a in own if reuse and a.is_open][:1]
-            picks = []
-            if not (reuse and asks):
-                if not candidates.questions:
-                    raise ValueError("this study has no questions of its own: give some")
+                fit, before = ledger.latest_fit(connection), ledger.last_period(connection)
+                cohort = Cohort.read(connection, given, request.rule)
+            waiting = [ask for own in cohort.own.values() for ask in own if reuse and ask.is_open]
+            proposal = Proposal([], None)
+            if not waiting:
                 key = self._key(_PROPOSE, before + 1)
-                arguments = key, self._load(fit), method, cohort, candidates, count
-                picks = list(proposing.pick(*arguments, repeat=repeat, together=together))
-            contexts = {person: context for person, context in given.items() if context}
-            if not (picks or contexts):
-                break
+                proposal = proposing.propose(key, self._load(fit), self._form, cohort, request)
+            if not any([*proposal, *given.values()]):  # There is nothing to store.
+                return asks + waiting[:1]
             with self._writing() as connection:
-                overtaken = ledger.asked_since(connection, last) if picks else set()
-                period = ledger.last_period(connection) + 1
-                ledger.enrol(connection, contexts)
-                for person, (_, name, design, cells), score in picks:
-                    if person in overtaken:
-                        continue
-                    shown = period, person, cohort.people[person], name, design, cells
-                    own = ids.ask_id(
-                        self._settings.prefix, self._settings.identity, len(asks), *shown
-                    )
-                    ask = Ask(None, own, *shown, rule, fit.fit, score, ledger.now())
-                    asks.append(ledger.add_ask(connection, ask))
-            given = {person: context for person, context in given.items() if person in overtaken}
+                late = set() if waiting else cohort.overtaken(connection, request.rule, proposal)
+                ledger.enrol(connection, {person: new for person, new in given.items() if new})
+                picks = [pick for pick in proposal.picks if pick.person not in late]
+                asks += waiting[:1] + self._store(connection, cohort, picks, request.rule, fit)
+                if proposal.state is not None and not late:
+                    ledger.set_state(connection, request.rule, proposal.state)
+            given = {person: context for person, context in given.items() if person in late}
+        return asks
+
+    def _store(
+        self, connection: Connection, cohort: Cohort, picks: list[Pick], rule: str, fit: FitRecord
+    ) -> list[Ask]:
+        """Stores picks as the asks of a new period."""
+        period, asks = ledger.last_period(connection) + 1, []
+        for place, (person, (_, name, design, cells), score) in enumerate(picks):
+            shown = period, person, cohort.people[person], name, design, cells
+            own = ids.ask_id(self._settings.prefix, self._settings.identity, place, *shown)
+            ask = Ask(None, own, *shown, rule, fit.fit, score, ledger.now())
+            asks.append(ledger.add_ask(connection, ask))
         return asks
 
     def _one_person(self, person: str | int | Mapping[str, Any]) -> Mapping[str, str | None]:

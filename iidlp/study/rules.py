@@ -1,24 +1,19 @@
-"""The rules that choose questions in a study or a replay."""
+"""The rules that choose questions in a study or a replay. They use the fit that they are given."""
 
-from iidlp.design import criteria
-from iidlp.design.complementary import Complementary
+from iidlp.design import recipes
+from iidlp.design.base import Policy
 from iidlp.design.method import Method
-from iidlp.design.selection import best_per_person
+from iidlp.design.scoring import ScoreAndSelect
 from iidlp.host import plugins
-from iidlp.inference.bayes import Bayes
 from iidlp.models.model import Model
 
 POPULATION = "population"
 
-_RULES = {
-    "adaptive": Method(Bayes(), criteria.own_information, Complementary()),
-    POPULATION: Method(Bayes(), criteria.PredictiveGain(), Complementary()),
-    "random": Method(None, criteria.random_scores_per_person, best_per_person),
-}
+_RULES = recipes.study_rules()
 
 
 def default_rule(model: Model) -> str:
-    """With deviations the aim is to know each person, and without them the population."""
+    """With random effects the aim is to know each respondent, and without them the population."""
     return "adaptive" if model.individual else POPULATION
 
 
@@ -28,11 +23,16 @@ def is_joint(name: str) -> bool:
 
 
 def get_rule(name: str) -> Method:
-    """A built-in rule, or a `Method` named as `module:name`. Its inference is never run."""
-    method = plugins.load(name) if plugins.is_plugin(name) else _RULES.get(name)
-    if not isinstance(method, Method) or method.search or method.stopping:
+    """A built-in rule, or a `Policy` or `Method` named as `module:name`, without any learner."""
+    rule = plugins.load(name) if plugins.is_plugin(name) else _RULES.get(name)
+    if not isinstance(rule, Method | Policy):
         raise ValueError(
-            f"unknown rule {name!r}: choose from {', '.join(_RULES)}, or name as module:name a "
-            "Method without a search or a stopping rule"
+            f"unknown rule {name!r}: choose from {', '.join(_RULES)}, or name as module:name an "
+            "instance of Policy or Method"
         )
-    return method
+    return Method.of(rule).without_learner()
+
+
+def selects(method: Method) -> bool:
+    """Whether the rule can ask nothing but the candidates that it is given."""
+    return isinstance(method.chooser, ScoreAndSelect) and not method.chooser.searches

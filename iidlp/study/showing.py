@@ -48,7 +48,12 @@ def proposal(form: Format, asks: Sequence[Ask]) -> pd.DataFrame:
 def export(form: Format, log: Sequence[Ask]) -> pd.DataFrame:
     """The same, then what came with each answer, the person's context, and how they were asked."""
     frame = proposal(form, log)
-    given = pd.DataFrame(stored.loads(ask.answer_cells for ask in log), frame.index, dtype="str")
+    spelt: dict[str, str] = {}  # A name that files spell differently is one column.
+    rows = [
+        {spelt.setdefault(header_of(name), name): cell for name, cell in row.items()}
+        for row in stored.loads(ask.answer_cells for ask in log)
+    ]
+    given = pd.DataFrame(rows, frame.index, dtype="str")
     for name, column in given.items():
         if name in frame:  # Some questions have this column, and the answers to others brought it.
             frame[name] = frame[name].astype("str").fillna(column)

@@ -38,7 +38,7 @@ def create(
     form = dataclasses.replace(form, spec=stored.keyed(given))
     if taken := set(ledger.OWN_COLUMNS) & set(map(header_of, given.columns())):
         raise ValueError(f"a study has a column {taken.pop()!r} of its own: rename yours")
-    rules.get_rule(rule := rule or rules.default_rule(model))
+    method = rules.get_rule(rule := rule or rules.default_rule(model))
     table = None if people is None else choices.read_table(form.spec, people, "people")
     listed = [] if questions is None else stored.read_questions(form, questions)
     tables = [
@@ -50,6 +50,8 @@ def create(
         rows = max((one.rows for one, _ in tables), key=len, default=None)
         sample = table or (rows.table if rows else None)
         designs = np.array(stored.loads(q.design for q in listed) or (rows.designs if rows else []))
+        if not (len(designs) or rules.selects(method)):  # The first answers will give the units.
+            designs = form.blank(1)
         if sample is None or not len(designs):
             raise ValueError(
                 "a study without a pilot needs people and questions, or answers, to start from"
@@ -58,7 +60,7 @@ def create(
     else:
         first, prefix = refitting.from_pilot(key, pilot), _name_of(pilot)
     asks = earlier.as_asks(form, first.encoding, tables, listed, prefix)
-    roster = {ask.person: ask.context for ask in asks}
+    roster = {ask.person: ask.context for ask in asks if not ask.person.startswith(earlier.UNNAMED)}
     roster |= {} if table is None else stored.people_of(form.spec, first.encoding, table)
     warn_if_unreachable(given)
     # Two studies with the same seed ask the same questions, but must not take each other's answers.

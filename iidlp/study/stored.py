@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -109,6 +109,13 @@ def read_questions(form: Format, source: Source) -> list[Question]:
     return list(map(Question, owners, names, design_texts(rows.designs), shown))
 
 
+class Offer(NamedTuple):
+    """One person's candidates."""
+
+    places: NDArray[Any]  # among all the candidates
+    fresh: NDArray[Any]  # whether each is new to the person
+
+
 @dataclasses.dataclass(frozen=True)
 class Candidates:
     """D questions, among which nobody has the same design twice."""
@@ -133,10 +140,10 @@ class Candidates:
         places = {person: np.array(offer) for person, offer in offers.items()}
         return cls([listed[place] for place in kept], designs[kept], places, ranks)
 
-    def offer(self, person: str, seen: Iterable[bytes]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The places of a person's candidates, and whether each is not among those `seen`."""
+    def offer(self, person: str, seen: Iterable[bytes]) -> Offer:
+        """A person's candidates, given the identities of the designs that they have `seen`."""
         owner = None if None in self.offers else person
         places = self.offers.get(owner, np.zeros(0, int))
         fresh = np.ones(len(places), bool)
         fresh[[self.ranks[owner, one] for one in seen if (owner, one) in self.ranks]] = False
-        return places, fresh
+        return Offer(places, fresh)

@@ -170,6 +170,8 @@ def test_columns_that_came_with_a_question_or_an_answer_are_exported(tmp_path):
     pd.testing.assert_frame_equal(live.export(), log)
     live.record(asked[:1].assign(answer="decline", seconds=3), replace=True)
     assert live.export()["seconds"].tolist() == [3, -2]
+    live.record(live.ask("ann") | {"answer": "buy", "Seconds ": 7})
+    assert live.export()["seconds"].tolist() == [3, -2, 7]
 
 
 def test_a_row_per_option_keeps_its_columns_and_is_checked(tmp_path, fitted):
@@ -219,6 +221,13 @@ def test_returning_people_keep_their_answers_and_get_other_questions(
         ]
         assert "mail" not in log
     assert [len(asks) for asks in fitted] == [3, 3]
+
+
+def test_answers_without_a_person_are_fitted_and_nobody_is_asked_for_them(tmp_path, fitted):
+    rows = pd.DataFrame({"price": [5, 5, 20], "age": 40, "answer": "buy"})
+    live = create(tmp_path / "s.db", spec=SPEC | {"person": None}, answers=rows)
+    assert len({person for person, _ in fitted[0]}) == 3
+    assert live.propose()["person"].tolist() == ["ann", "bo"]
 
 
 def test_a_returning_person_s_answers_inform_their_estimates(live, tmp_path):
