@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -32,6 +33,17 @@ def _room_for_programs():
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
         jax.clear_caches()
+
+
+@pytest.fixture(autouse=True)
+def _own_plugins(tmp_path_factory, monkeypatch):
+    """A module that one test writes and imports is not found by the next."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    before, folder = set(sys.modules), str(tmp_path_factory.getbasetemp())
+    yield
+    for name in set(sys.modules) - before:
+        if str(getattr(sys.modules[name], "__file__", "")).startswith(folder):
+            del sys.modules[name]
 
 
 def _data(name):

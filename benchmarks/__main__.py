@@ -10,7 +10,11 @@ from absl import app, flags
 
 from benchmarks import parts, report
 
-_ALL = ["kernels", "scale", "accuracy", "placement", "loops"]
+_TABLES = {
+    part.__name__: part
+    for part in (parts.kernels, parts.scale, parts.accuracy, parts.placement, parts.loops)
+}
+_ALL = list(_TABLES)
 _PARTS = flags.DEFINE_list("parts", _ALL, "Which tables to make. The loops take longest.")
 _WORKDIR = flags.DEFINE_string("workdir", None, "A new folder. By default one under runs/.")
 _YARDSTICK = flags.DEFINE_string("yardstick", "../shared/yardstick/baseline.py", "If you have it.")
@@ -30,7 +34,7 @@ def main(argv: list[str]) -> int:
     )
     tables, text = {}, ""
     for name in _PARTS.value:
-        tables[name] = list(getattr(parts, name)(options))
+        tables[name] = list(_TABLES[name](options))
         text = report.write(tables, folder)
     print(text, f"The table, its JSON and a plot are in {folder}", sep="\n")
     rows = [row for rows in tables.values() for row in rows]

@@ -8,7 +8,6 @@ import os
 import resource
 import sys
 import time
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ class Measured:
 
 
 def measure(
-    side: str, environment: dict[str, str] | None = None, cores: int = 0, **arguments: Any
+    side: str, environment: dict[str, str] | None = None, cores: int = 0, **arguments: object
 ) -> Measured:
     """Runs `benchmarks.sides.<side>(**arguments)`, on at most `cores` of this process's cores."""
     print(f"Timing {side} {arguments}", file=sys.stderr)
@@ -39,7 +38,7 @@ def measure(
 
 
 def _here(
-    side: str, environment: dict[str, str], cores: int, arguments: dict[str, Any]
+    side: str, environment: dict[str, str], cores: int, arguments: dict[str, object]
 ) -> Measured:
     os.environ.update(environment)
     if cores:

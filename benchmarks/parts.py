@@ -6,7 +6,6 @@ import importlib.util
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from benchmarks import problem
 from benchmarks.measure import Measured, disagreement, measure
 from benchmarks.problem import DRAWS, PEOPLE
 
-Rows = Iterator[dict[str, Any]]
+Rows = Iterator[dict[str, object]]
 
 _NETWORK_FLOPS = 2 * PEOPLE * (problem.WEIGHTS - 2 * problem.WIDTH - 2)
 _MODULES = {"pytorch": "torch", "pyro_peer": "pyro"}
@@ -166,7 +165,7 @@ def _compare(
         yield _row(work, _NAMES.get(name, name), peer) | _against(ours, peer) | _error(ours, peer)
 
 
-def _row(work: str, side: str, found: Measured, count: int = 1) -> dict[str, Any]:
+def _row(work: str, side: str, found: Measured, count: int = 1) -> dict[str, object]:
     return {
         "work": work,
         "side": side,
@@ -187,7 +186,7 @@ def _error(ours: Measured, side: Measured) -> dict[str, float]:
     return {"error": float(np.sqrt(np.mean((side.values - ours.values.mean(0)) ** 2)))}
 
 
-def _per_unit(work: str, units: int, found: Measured) -> dict[str, Any]:
+def _per_unit(work: str, units: int, found: Measured) -> dict[str, object]:
     return _row(work, "iidlp", found) | {"ns per unit": 1e9 * found.steady / units}
 
 

@@ -2,20 +2,20 @@
 
 import importlib.metadata
 import json
-import os
 import platform
 from pathlib import Path
-from typing import Any
 
+import joblib
 import pandas as pd
 from matplotlib.figure import Figure
 
-Tables = dict[str, list[dict[str, Any]]]
+from iidlp.host import files
+
+Tables = dict[str, list[dict[str, object]]]
 
 
-def machine() -> dict[str, Any]:
+def machine() -> dict[str, object]:
     """What the figures depend on."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     versions = {
         name: list(importlib.metadata.distributions(name=name))
         for name in ("jax", "numpyro", "torch", "pyro-ppl")
@@ -23,13 +23,13 @@ def machine() -> dict[str, Any]:
     found = {name: installed[0].version for name, installed in versions.items() if installed}
     return {
         "platform": platform.machine(),
-        "cores": cores,
+        "cores": joblib.cpu_count(),
         "python": platform.python_version(),
         **found,
     }
 
 
-def markdown(rows: list[dict[str, Any]]) -> str:
+def markdown(rows: list[dict[str, object]]) -> str:
     """One table, to three significant digits."""
 
     def cell(value: object) -> str:
@@ -46,13 +46,15 @@ def markdown(rows: list[dict[str, Any]]) -> str:
 
 def write(tables: Tables, folder: Path) -> str:
     """Writes `benchmarks.json`, `.md` and `.png`, and returns the Markdown."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "benchmarks.json").write_text(json.dumps({"machine": machine(), **tables}, indent=1))
+    files.write_text(
+        folder / "benchmarks.json", json.dumps({"machine": machine(), **tables}, indent=1)
+    )
     parts = [f"Times are in seconds. {machine()}"]
     parts += [f"## {name}\n\n{markdown(rows)}" for name, rows in tables.items() if rows]
-    (folder / "benchmarks.md").write_text(text := "\n\n".join(parts) + "\n", encoding="utf-8")
+    files.write_text(folder / "benchmarks.md", text := "\n\n".join(parts) + "\n")
     if compared := tables.get("loops", []) + tables.get("kernels", []):
-        plot(pd.DataFrame(compared)).savefig(folder / "benchmarks.png", dpi=130)
+        with files.replacing(folder / "benchmarks.png") as draft:
+            plot(pd.DataFrame(compared)).savefig(draft, dpi=130)
     return text
 
 

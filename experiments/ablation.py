@@ -7,7 +7,7 @@ import pandas as pd
 from absl import app
 
 from experiments import launch
-from iidlp.sweep import tables
+from iidlp.sweep.report import tables
 
 RULES = ("auto", "I-ID-LP", "ID-LP", "ID", "MaxVar", "Random-per-person", "Random")
 LEARNERS = {"mle": "mle", "experiments.laplace_learner:evaluator": "Laplace", "bayes": "bayes"}

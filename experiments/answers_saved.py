@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from experiments import launch
+from iidlp.host import files
 
 
 def crossing(curve: NDArray[np.float64], level: float) -> float:
@@ -60,7 +61,8 @@ def draw(curves: dict[str, pd.DataFrame], periods: float, path: Path) -> None:
     axes.set_xticks(range(1, 16, 2))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
-    figure.savefig(path, dpi=130)
+    with files.replacing(path) as draft:
+        figure.savefig(draft, dpi=130)
 
 
 def main(argv: list[str]) -> None:

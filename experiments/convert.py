@@ -10,7 +10,6 @@ import re
 import sys
 import types
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from absl import app, flags
@@ -52,7 +51,9 @@ def convert(clone: Path, folder: Path) -> list[Path]:
     return [folder / name for name in outputs]
 
 
-def _stream(train: dict[str, Any], test: dict[str, Any], periods: int) -> dict[str, Any]:
+def _stream(
+    train: dict[str, np.ndarray], test: dict[str, np.ndarray], periods: int
+) -> dict[str, np.ndarray]:
     """Splits the rows into periods, and moves the outside option from first to last."""
     train = {name: rows.reshape(periods, -1, *rows.shape[1:]) for name, rows in train.items()}
     if (train["design"] != train["design"][:, :1]).any():
@@ -74,7 +75,7 @@ def _stream(train: dict[str, Any], test: dict[str, Any], periods: int) -> dict[s
     return stream
 
 
-def _load(path: Path) -> dict[str, Any]:
+def _load(path: Path) -> dict[str, np.ndarray]:
     """The tensors of a state dictionary or of one of the authors' data sets, as arrays."""
     try:
         import torch

@@ -7,7 +7,9 @@ import pandas as pd
 from absl import app, flags
 
 from iidlp.cli import main as cli
+from iidlp.host import files
 from iidlp.sweep import results
+from iidlp.sweep.report import statistics
 
 _WORKDIR = flags.DEFINE_string("workdir", None, "The work folder. By default one under runs/.")
 SEEDS = flags.DEFINE_integer("seeds", 20, "How many seeds.", lower_bound=1)
@@ -37,7 +39,7 @@ def sweep(folder: Path, *options: str, **fields: object) -> pd.DataFrame:
 
 def publish(folder: Path, name: str, text: str) -> None:
     """Prints a result and keeps it in the work folder."""
-    (folder / name).write_text(text + "\n", encoding="utf-8")
+    files.write_text(folder / name, text + "\n")
     print(text)
 
 
@@ -46,7 +48,7 @@ def mean_and_error(values: pd.DataFrame) -> pd.DataFrame:
 
     `values` is indexed by setting and seed, and each of its columns becomes a row.
     """
-    pooled = pd.concat({"pooled": values.apply(results.pool_settings)}, names=["setting"])
+    pooled = pd.concat({"pooled": values.apply(statistics.pool_settings)}, names=["setting"])
     grouped = pd.concat([values, pooled]).groupby("setting", sort=False)
     return (
         grouped.mean().map("{:.4f}".format) + " ± " + grouped.sem().map("{:.4f}".format)

@@ -7,7 +7,7 @@ import pandas as pd
 from absl import app
 
 from experiments import launch, worlds
-from iidlp.sweep import tables
+from iidlp.sweep.report import tables
 
 
 def main(argv: list[str]) -> None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,13 +18,13 @@ class Case:
     standard deviation. The last two act on the logarithm of a parameter that is above zero.
     """
 
-    fields: dict[str, Any]
+    fields: dict[str, object]
     truth: dict[str, tuple[float, float, float]]
     ranges: dict[str, tuple[float, float]]
-    utilities: Callable[[pd.DataFrame], list[Any]]
+    utilities: Callable[[pd.DataFrame], list[pd.Series | float]]
 
     @property
-    def spec(self) -> dict[str, Any]:
+    def spec(self) -> dict[str, object]:
         """With the form that each parameter truly has."""
         shared = {name: "shared" for name, (_, *varies) in self.truth.items() if not any(varies)}
         common = {"person": "person", "context": ["x"], "lapse": True, "parameters": shared}
@@ -65,7 +64,7 @@ class Case:
         return values
 
 
-def _discounting(name: str, discount: Callable[[Any], Any]) -> Case:
+def _discounting(name: str, discount: Callable[[pd.Series], pd.Series]) -> Case:
     options = {"now": {"amount": "sooner"}, "later": {"amount": "later", "delay": "days"}}
     return Case(
         {"behaviour": name, "options": options},
@@ -75,7 +74,7 @@ def _discounting(name: str, discount: Callable[[Any], Any]) -> Case:
     )
 
 
-def _gamble(rows: pd.DataFrame) -> list[Any]:
+def _gamble(rows: pd.DataFrame) -> list[pd.Series | float]:
     """A gain or else a loss, against a sure amount."""
     weighting, aversion = rows.get("weighting", 1), rows.get("loss_aversion", 1)
     win, lose = (np.exp(-((-np.log(p)) ** weighting)) for p in (rows.chance, 1 - rows.chance))

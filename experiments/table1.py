@@ -10,7 +10,8 @@ import pandas as pd
 from absl import app
 
 from experiments import launch
-from iidlp.sweep import results, tables
+from iidlp.sweep import results
+from iidlp.sweep.report import tables
 
 PAPER = Path(__file__).with_name("paper_table1.csv")
 TOLERANCE = 0.02

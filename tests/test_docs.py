@@ -16,10 +16,9 @@ from pathlib import Path
 import pytest
 
 import iidlp
-from iidlp.cli import main
+from iidlp.cli import main, sweeps
 from iidlp.study import example, fitting
 from iidlp.study.spec import load_spec
-from iidlp.sweep import workflow
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"(?:Save this as `(\S+)`:\n\n)?```(python|sh|toml|bash)\n(.*?)```", re.DOTALL)
@@ -42,7 +41,7 @@ def shell(line, page, monkeypatch):
         check = [sys.executable, *words[1:], "--only_check_args"]
         subprocess.run(check, cwd=ROOT, check=True)
     elif page in SLOW_PAGES:
-        monkeypatch.setattr(workflow, "run_sweep", lambda *_: [])
+        monkeypatch.setattr(sweeps, "run_sweep", lambda *_: [])
         assert main.main(words[1:]) == 0, line
     else:
         assert words[0] == "iidlp", line

@@ -1,7 +1,6 @@
 """iidlp's kernels. Drawing the weights and running the network are part of each."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -9,11 +8,12 @@ import numpy as np
 import iidlp
 from benchmarks import problem
 from benchmarks.problem import Call
+from iidlp.base.types import Tree
 
 MODEL = iidlp.Model(iidlp.mean_variance.unconstrained())
 
 
-def compiled(function: Callable[..., Any], *inputs: Any) -> Call:
+def compiled(function: Callable[..., Tree], *inputs: Tree) -> Call:
     """`function(key, *inputs)`, compiled now and waited for in each call."""
     inputs = jax.device_put(inputs)
     program = (
@@ -24,7 +24,7 @@ def compiled(function: Callable[..., Any], *inputs: Any) -> Call:
     return lambda seed: jax.device_get(program(seed, *inputs))
 
 
-def weights() -> Any:
+def weights() -> Tree:
     """The problem's mean, for `MLP`."""
     named = {name: value.T for name, value in problem.mean().items()}
     for part in ("kernel", "bias"):
@@ -33,7 +33,7 @@ def weights() -> Any:
     return {"params": named}
 
 
-def inputs(designs: int, people: int) -> tuple[iidlp.Belief, Any]:
+def inputs(designs: int, people: int) -> tuple[iidlp.Belief, Tree]:
     """A belief about the cohort, and the candidates."""
     q = iidlp.MeanField(weights(), jax.tree.map(lambda leaf: abs(leaf) / 2, weights()))
     options = np.pad(problem.portfolios(designs)[:, None], [(0, 0), (0, 1), (0, 0)])
@@ -43,7 +43,7 @@ def inputs(designs: int, people: int) -> tuple[iidlp.Belief, Any]:
 def summed(designs: int, people: int = problem.PEOPLE, draws: int = problem.DRAWS) -> Call:
     """The summed EIG."""
 
-    def score(key: jax.Array, belief: iidlp.Belief, options: jax.Array) -> Any:
+    def score(key: jax.Array, belief: iidlp.Belief, options: jax.Array) -> Tree:
         return iidlp.summed_eig(MODEL.behaviour, belief(key, draws), options)[:2]
 
     return compiled(score, *inputs(designs, people))
@@ -54,11 +54,11 @@ def shared(
 ) -> Call:
     """The joint EIG with shared inner draws."""
 
-    def score(key: jax.Array, belief: iidlp.Belief, options: jax.Array) -> Any:
+    def score(key: jax.Array, belief: iidlp.Belief, options: jax.Array) -> Tree:
         *keys, key = jax.random.split(key, 3)
         outer, inner = (belief(one, draws) for one in keys)
         bounds = iidlp.shared_nested_eig(key, MODEL.behaviour, outer, inner, options)
-        return getattr(bounds, bound)[:2]
+        return {"lower": bounds.lower, "upper": bounds.upper}[bound][:2]
 
     return compiled(score, *inputs(designs, people))
 
@@ -66,7 +66,7 @@ def shared(
 def fresh(designs: int, people: int = problem.PEOPLE, draws: int = problem.DRAWS) -> Call:
     """The joint EIG by Eq. (5)."""
 
-    def score(key: jax.Array, belief: iidlp.Belief, options: jax.Array) -> Any:
+    def score(key: jax.Array, belief: iidlp.Belief, options: jax.Array) -> Tree:
         return iidlp.nested_eig(key, MODEL.behaviour, belief, options, outer=draws, inner=draws)[:2]
 
     return compiled(score, *inputs(designs, people))
@@ -75,7 +75,7 @@ def fresh(designs: int, people: int = problem.PEOPLE, draws: int = problem.DRAWS
 def enumerated(designs: int, people: int, draws: int) -> Call:
     """The joint EIG of a small cohort, with every joint answer listed."""
 
-    def score(key: jax.Array, belief: iidlp.Belief, options: jax.Array) -> Any:
+    def score(key: jax.Array, belief: iidlp.Belief, options: jax.Array) -> Tree:
         hidden = belief(key, draws)
         return jax.lax.map(
             lambda d: iidlp.joint_gain(key, MODEL.behaviour, hidden, d).mean(), options

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from benchmarks.problem import Call
 from iidlp.cli import configuration, runtime
-from iidlp.sweep import runner, store, workers
-from iidlp.sweep.devices import Placement
 from iidlp.sweep.plan import Plan
+from iidlp.sweep.run import saved_runs, schedule, workers
+from iidlp.sweep.run.devices import Placement
 
 
 def sweep(config: str, seeds: int, keep: str = "", batch: int = 0, **fields: object) -> Call:
@@ -25,12 +25,12 @@ def sweep(config: str, seeds: int, keep: str = "", batch: int = 0, **fields: obj
 
     def run(folder: Path, **more: int) -> object:
         plan = Plan(configuration.resolve(config, overrides, [])[0] | more, {})
-        if store.load_all(folder):
+        if saved_runs.load_all(folder):
             raise ValueError(f"{folder} has runs already, which would not be timed")
         with contextlib.redirect_stderr(io.StringIO()):
-            if failures := runner.run_all(plan, runner.cut(plan, placement), folder, pool):
+            if failures := schedule.run_all(plan, schedule.cut(plan, placement), folder, pool):
                 raise RuntimeError(failures[0])
-        final = store.results(store.load_all(folder), []).groupby("seed")["nll"].last()
+        final = saved_runs.results(saved_runs.load_all(folder), []).groupby("seed")["nll"].last()
         return final.mean(), final.sem()
 
     with tempfile.TemporaryDirectory() as folder:

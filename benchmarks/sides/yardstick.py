@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 from benchmarks import problem
 from benchmarks.problem import Call
 from benchmarks.sides.ours import compiled
-from iidlp.sweep import workers
+from iidlp.sweep.run import workers
 
 _loaded = functools.cache(runpy.run_path)
 

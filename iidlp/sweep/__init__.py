@@ -1,1 +1,1 @@
-"""Grids of experiments on disk: plans, runs, results and reports."""
+"""Sweeps: grids of simulated experiments, kept in a work folder and summed up in a report."""

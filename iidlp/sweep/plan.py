@@ -4,9 +4,9 @@ import dataclasses
 import functools
 import itertools
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Protocol, cast, runtime_checkable
 
 import jax
 
@@ -25,16 +25,21 @@ from iidlp.inference.fitting import Feature
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.choice import mean_variance
 from iidlp.models.model import Model
-from iidlp.models.network import MLP
+from iidlp.models.network import MLP, Network
 from iidlp.simulation import evaluation
 from iidlp.simulation.settings import SETTINGS, simulate_setting
 from iidlp.simulation.world import World
 from iidlp.sweep import loading
-from iidlp.sweep.fields import GRID, Fields, build_recipe, section
+from iidlp.sweep.config import GRID, SCORING, Axes, Config, Fields
+from iidlp.sweep.recipe import build_recipe
 
 WEIGHTS_FILE = "initial_weights.npz"
-_SCORING = ("evaluator", "first_scored", "contrastive")
 _BEHAVIOURS = {"mean_variance": mean_variance}
+
+
+@runtime_checkable
+class _Network(Network, Protocol):
+    """Tells a plug-in that is a network from one that makes a network."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,33 +72,45 @@ class Run:
     contrastive: int
 
     @property
-    def collection(self) -> tuple[Any, ...]:
+    def collection(self) -> Hashable:
         """What determines the history. Runs that differ only in their scoring share one."""
-        point = [item for item in self.label.point.items() if item[0] not in _SCORING]
+        point = [item for item in self.label.point.items() if item[0] not in SCORING]
         return self.label.setting, self.label.method, self.label.seed, *point
 
 
 class Plan:
-    """The runs of settings, methods, seeds and every combination of the swept values."""
+    """The runs of settings, methods, seeds and every combination of the swept values.
 
-    def __init__(self, fields: Fields, sweeps: Mapping[str, Sequence[Any]]) -> None:
-        for name in sweeps:
+    Args:
+        fields: The value of every field of the configuration.
+        axes: The values of each swept field, which take the place of its value in `fields`.
+
+    Attributes:
+        runs: Every run, in order of seed.
+        labels: Their labels.
+        methods: The methods' names, as the results spell them.
+        baseline: The method to compare the others with, if one is configured.
+    """
+
+    def __init__(self, fields: Fields, axes: Axes) -> None:
+        for name in axes:
             if name in GRID:
                 raise ValueError(f"{name} cannot be swept: set it with --config.{name}")
         for name in ("methods", "settings"):
             if not fields[name]:
                 raise ValueError(f"{name} is empty")
-        fixed = {k: v for k, v in fields.items() if k not in (*GRID, "data", *sweeps)}
+        fixed = {k: v for k, v in fields.items() if k not in (*GRID, "data", *axes)}
         runs: list[Run] = []
-        for values in itertools.product(*(dict.fromkeys(values) for values in sweeps.values())):
-            point = dict(zip(sweeps, values, strict=True))
-            runs += _runs(fields | point, Label("", "", 0, point, fixed, {}))
+        for values in itertools.product(*(dict.fromkeys(values) for values in axes.values())):
+            point = dict(zip(axes, values, strict=True))
+            runs += _runs(Config.of(fields | point), Label("", "", 0, point, fixed, {}))
         self.runs = sorted(runs, key=lambda run: run.label.seed)
         self.labels = [run.label for run in self.runs]
-        self.methods = _method_names(fields["methods"])
-        self._configuration = json.dumps([fields, sweeps])
+        config = Config.of(fields)
+        self.methods, self.baseline = _method_names(config.methods), config.baseline
+        self._configuration = json.dumps([fields, axes])
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[str], "Plan"], tuple[str]]:
         """Another process plans again, since a user's functions may not pickle."""
         return _planned, (self._configuration,)
 
@@ -108,48 +125,50 @@ def _method_names(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(n if plugins.is_plugin(n) else recipes.method_name(n) for n in names))
 
 
-def _runs(fields: Fields, label: Label) -> Iterator[Run]:
+def _check_ranges(config: Config) -> None:
+    values = vars(config)
     for name in ("seeds", "periods", "questions", "width"):
-        if fields[name] < 1:
-            raise ValueError(f"{name} must be positive, not {fields[name]}")
+        if values[name] < 1:
+            raise ValueError(f"{name} must be positive, not {values[name]}")
     for name in ("first_seed", "depth", "contrastive", "min_gain", "budget"):
-        if not 0 <= fields[name] < 2**31:
-            raise ValueError(f"{name} must be between 0 and 2**31, not {fields[name]}")
-    if not 1 <= fields["first_scored"] <= fields["periods"]:
-        raise ValueError(f"first_scored must be a period from 1 to {fields['periods']}")
-    if fields["start"] not in ("random", "published"):
-        raise ValueError(f"unknown start {fields['start']!r}: choose from random, published")
-    model = _model(fields)
-    fitted = (
-        model if fields["constrained"] else Model(model.behaviour.unconstrained(), model.network)
-    )
-    # Width and depth are those of the paper's network, which the Bayesian learner does not use.
-    bayesian = Model(model.behaviour) if fields["network"] == "mlp" else model
-    origin = f" in {fields['data']}" if "data" in label.point else ""
-    seeds = range(fields["first_seed"], fields["first_seed"] + fields["seeds"])
-    published = "published" in (fields["start"], fields["evaluator"])
-    weights = (
-        Path(fields["data"], WEIGHTS_FILE).expanduser() if fields["data"] and published else None
-    )
+        if not 0 <= values[name] < 2**31:
+            raise ValueError(f"{name} must be between 0 and 2**31, not {values[name]}")
+    if not 1 <= config.first_scored <= config.periods:
+        raise ValueError(f"first_scored must be a period from 1 to {config.periods}")
+    if config.start not in ("random", "published"):
+        raise ValueError(f"unknown start {config.start!r}: choose from random, published")
 
-    for setting, world, source in _worlds(fields, model.behaviour):
+
+def _runs(config: Config, label: Label) -> Iterator[Run]:
+    """The runs at one combination of the swept values, which `label` gives."""
+    _check_ranges(config)
+    model = _model(config)
+    fitted = model if config.constrained else Model(model.behaviour.unconstrained(), model.network)
+    # Width and depth are those of the paper's network, which the Bayesian learner does not use.
+    bayesian = Model(model.behaviour) if config.network == "mlp" else model
+    origin = f" in {config.data}" if "data" in label.point else ""
+    seeds = range(config.first_seed, config.first_seed + config.seeds)
+    published = "published" in (config.start, config.evaluator)
+    weights = Path(config.data, WEIGHTS_FILE).expanduser() if config.data and published else None
+
+    for setting, world, source in _worlds(config, model.behaviour):
         example = world(jax.random.key(0))
-        if fields["contrastive"] and example.prior is None:
+        if config.contrastive and example.prior is None:
             raise ValueError(f"contrastive needs a prior over the truth, which {setting} lacks")
         start = _start(weights, model, example) if published else None
-        recipe = build_recipe(fields)
-        if fields["start"] == "published":
+        recipe = build_recipe(config)
+        if config.start == "published":
             recipe = dataclasses.replace(recipe, mle=recipe.mle.replace(start=start))
         evaluator = _evaluator(
-            fields["evaluator"],
-            bayesian if fields["evaluator"] == "bayes" else model,
+            config.evaluator,
+            bayesian if config.evaluator == "bayes" else model,
             start,
             recipe,
         )
-        for name in _method_names(fields["methods"]):
-            method = _with_options(_method(name, recipe), fields, example)
+        for name in _method_names(config.methods):
+            method = _with_options(_method(name, recipe), config, example)
             own = bayesian if isinstance(method.inference, Bayes) else fitted
-            used = (name, setting, fields["behaviour"], fields["network"], fields["evaluator"])
+            used = (name, setting, config.behaviour, config.network, config.evaluator)
             inputs: dict[str, str] = {}
             for plugin in filter(plugins.is_plugin, used):
                 inputs |= plugins.source_digests(plugin)
@@ -160,41 +179,43 @@ def _runs(fields: Fields, label: Label) -> Iterator[Run]:
                 named = dataclasses.replace(
                     label, setting=setting, method=name, seed=seed, inputs=inputs
                 )
-                scoring = evaluator, fields["first_scored"], fields["contrastive"]
-                yield Run(named, own, method, world, fields["questions"], *scoring)
+                scoring = evaluator, config.first_scored, config.contrastive
+                yield Run(named, own, method, world, config.questions, *scoring)
 
 
-def _model(fields: Fields) -> Model:
-    behaviour = _look_up("behaviour", fields["behaviour"], _BEHAVIOURS)
+def _model(config: Config) -> Model:
+    behaviour = _look_up("behaviour", config.behaviour, _BEHAVIOURS)
     if not isinstance(behaviour, Behaviour):
-        raise ValueError(f"{fields['behaviour']} is not a behaviour: use iidlp.behaviour")
-    mlp = MLP(behaviour.parameters, (fields["width"],) * fields["depth"])
-    network = _look_up("network", fields["network"], {"mlp": mlp})
-    if callable(network) and (isinstance(network, type) or not hasattr(network, "apply")):
-        network = _call(fields["network"], network, behaviour.parameters)
+        raise ValueError(f"{config.behaviour} is not a behaviour: use iidlp.behaviour")
+    mlp = MLP(behaviour.parameters, (config.width,) * config.depth)
+    network = _look_up("network", config.network, {"mlp": mlp})
+    if isinstance(network, type) or not isinstance(network, _Network):
+        network = _call(config.network, network, behaviour.parameters)
+    if not isinstance(network, _Network):
+        raise ValueError(f"{config.network} is neither a network nor a function that makes one")
     return Model(behaviour, network)
 
 
 def _method(name: str, recipe: recipes.Recipe) -> Method:
     method = _look_up("method", name, recipes.methods(recipe))
-    if callable(method):
+    if not isinstance(method, Method):
         method = _call(name, method, recipe)
     if not isinstance(method, Method):
         raise ValueError(f"{name} is neither a Method nor a function from a Recipe to one")
     return method
 
 
-def _with_options(method: Method, fields: Fields, world: World) -> Method:
+def _with_options(method: Method, config: Config, world: World) -> Method:
     """Adds the budget to any method, and the search and the least gain to one with a posterior."""
-    uncertain = Feature.UNCERTAINTY in getattr(method.inference, "provides", Feature.NONE)
-    if fields["optimise"] and world.space is None:
+    uncertain = method.inference is not None and Feature.UNCERTAINTY in method.inference.provides
+    if config.optimise and world.space is None:
         raise ValueError("optimise needs a simulated world that has a space of designs")
-    if fields["optimise"] and uncertain and world.space is not None:
+    if config.optimise and uncertain and world.space is not None:
         per_person = not isinstance(method.selection, Rank | Alternation)
         method = method.replace(search=Search(world.space, per_person))
-    min_gain = fields["min_gain"] if uncertain else 0
-    if min_gain or fields["budget"]:
-        method = method.replace(stopping=Stopping(min_gain or None, fields["budget"] or None))
+    min_gain = config.min_gain if uncertain else 0
+    if min_gain or config.budget:
+        method = method.replace(stopping=Stopping(min_gain or None, config.budget or None))
     return method
 
 
@@ -206,15 +227,15 @@ def _evaluator(
         "mle": evaluation.LikelihoodEvaluator(model),
         "published": evaluation.published_evaluator(model, start),
     }
-    return trees.as_pytree(_look_up("evaluator", name, evaluators))
+    return trees.as_pytree(cast(evaluation.Evaluator, _look_up("evaluator", name, evaluators)))
 
 
 def _worlds(
-    fields: Fields, behaviour: Behaviour
+    config: Config, behaviour: Behaviour
 ) -> Iterator[tuple[str, Callable[[Key], World], str]]:
     """Each setting's name, its world as a function of a key, and where that comes from."""
-    periods, simulated = fields["periods"], not fields["data"]
-    names = (n.upper() if simulated and n.upper() in SETTINGS else n for n in fields["settings"])
+    periods, simulated = config.periods, not config.data
+    names = (n.upper() if simulated and n.upper() in SETTINGS else n for n in config.settings)
     for name in dict.fromkeys(names):
         world: Callable[[Key], World]
         if plugins.is_plugin(name):
@@ -222,10 +243,11 @@ def _worlds(
             if not isinstance(_call(name, world, jax.random.key(0)), World):
                 raise ValueError(f"{name} must be a function (key, periods) that returns a World")
         elif simulated:
-            options = section(fields, "world") | {"name": name, "periods": periods}
-            world, source = functools.partial(simulate_setting, **options), "simulated"
+            options = dataclasses.asdict(config.world)
+            world = functools.partial(simulate_setting, name=name, periods=periods, **options)
+            source = "simulated"
         else:
-            path = Path(fields["data"], f"{name}.npz").expanduser()
+            path = Path(config.data, f"{name}.npz").expanduser()
             stream = loading.load_stream(path, behaviour, periods=periods)
             world, source = functools.partial(_constant, stream), plugins.file_digest(path)
         yield name, world, source
@@ -243,7 +265,7 @@ def _start(path: Path | None, model: Model, world: World) -> Weights:
     return weights
 
 
-def _look_up(kind: str, name: str, known: Mapping[str, Any]) -> Any:
+def _look_up(kind: str, name: str, known: Mapping[str, object]) -> object:
     if plugins.is_plugin(name):
         return plugins.load(name)
     if name not in known:
@@ -251,9 +273,10 @@ def _look_up(kind: str, name: str, known: Mapping[str, Any]) -> Any:
     return known[name]
 
 
-def _call(name: str, function: Callable[..., Any], argument: Any) -> Any:
+def _call(name: str, function: object, argument: object) -> object:
+    """Calls a plug-in, and names it in whatever goes wrong."""
     try:
-        return function(argument)
+        return cast(Callable[[object], object], function)(argument)
     except Exception as error:
         raise ValueError(f"{name} failed: {type(error).__name__}: {error}") from error
 

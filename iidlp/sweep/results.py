@@ -1,14 +1,19 @@
-"""`results.csv`: reading it, and the statistics that reports show."""
+"""`results.csv`, which has a row for each run and period: writing, reading and checking it."""
 
+import csv
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from iidlp.host import files
+from iidlp.sweep import work_folder
+from iidlp.sweep.config import DEFAULTS
 
-FILE = "results.csv"
 _REQUIRED = ("setting", "method", "seed", "period", "nll", "seconds")
-_NUMBERS = (
+_NUMERIC = re.compile(
     "^(seed|period|nll|excess_nll|seconds|answers|spce|snmc|saturated|unmixed)$"
     "|^(mse|coverage|width)_"
 )
@@ -16,65 +21,71 @@ _NUMBERS = (
 
 def write_results(results: pd.DataFrame, workdir: Path) -> None:
     """Replaces the folder's `results.csv`."""
-    with files.replacing(workdir / FILE) as draft:
+    with files.replacing(workdir / work_folder.RESULTS) as draft:
         results.to_csv(draft, index=False, float_format="%.7g")
 
 
 def read_results(workdir: Path) -> pd.DataFrame:
-    """Reads and checks the folder's `results.csv`."""
-    path = workdir / FILE
+    """Reads every row of the folder's `results.csv`, or names the line that is at fault."""
+    path = workdir / work_folder.RESULTS
+    results = _read_cells(path)
+
+    def refuse(wrong: pd.Series, fault: str) -> None:
+        if wrong.any():
+            raise ValueError(f"{path}, line {wrong.idxmax()}: {fault}")
+
+    refuse((results[["setting", "method"]] == "").any(axis=1), "no setting or no method")
+    for name in filter(_NUMERIC.match, results.columns):
+        cells, numbers = results[name], pd.to_numeric(results[name], errors="coerce")
+        wrong = ~np.isfinite(numbers) if name in _REQUIRED else numbers.isna() & (cells != "")
+        refuse(wrong, f"{name} is {cells[wrong.idxmax()]!r}, not a number")
+        results[name] = numbers
+    runs = run_columns(results)
+    refuse(results.duplicated([*runs, "period"]), "an earlier row is repeated")
+    scored = results.groupby(["setting", *swept_columns(results)])["period"].transform("nunique")
+    short = results.groupby(runs)["period"].transform("size") < scored
+    refuse(short, "this run has fewer periods than the others, so rows are missing")
+    return results.reset_index(drop=True)
+
+
+def _read_cells(path: Path) -> pd.DataFrame:
+    """The text of the cells, indexed by line. Unlike pandas, it neither cuts nor pads a row."""
     try:
-        results = pd.read_csv(path, dtype=str, keep_default_na=False, index_col=False)
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.reader(file, skipinitialspace=True, strict=True)
+            stripped = ([cell.strip() for cell in row] for row in reader)
+            rows = {reader.line_num: row for row in stripped if any(row)}  # noqa: B035
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
+    except (UnicodeError, csv.Error) as error:
         raise ValueError(f"{path} is not a CSV file in UTF-8: {error}") from error
-    results = results.rename(columns=lambda name: "_".join(name.lower().split()))
-    results = results.apply(lambda column: column.str.strip())
-    if missing := [name for name in _REQUIRED if name not in results]:
+    names = ["_".join(name.lower().split()) for name in rows.pop(min(rows, default=0), [])]
+    if missing := [name for name in _REQUIRED if name not in names]:
         raise ValueError(f"{path} has no column {missing[0]!r} in a comma-separated first line")
-    results = results[(results != "").any(axis=1)]
-    if results.empty:
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise ValueError(f"{path} has two columns named {repeated[0]!r}")
+    if not rows:
         raise ValueError(f"{path} holds no results")
-    if (nameless := (results[["setting", "method"]] == "").any(axis=1)).any():
-        raise ValueError(f"{path}, row {int(nameless.idxmax()) + 1}: no setting or no method")
-    for name in results.filter(regex=_NUMBERS).columns:
-        numbers = pd.to_numeric(results[name], errors="coerce")
-        wrong = numbers.isna() & ((results[name] != "") | (name in _REQUIRED))
-        if wrong.any():
-            row = int(wrong.idxmax())
-            raise ValueError(
-                f"{path}, row {row + 1}: {name} is {results[name][row]!r}, not a number"
-            )
-        results[name] = numbers
-    if (repeated := results.duplicated([*run_columns(results), "period"])).any():
-        raise ValueError(f"{path}, row {int(repeated.idxmax()) + 1}: an earlier row is repeated")
-    ends = last_period(results)
-    longest = ends.groupby(["setting", *swept_columns(results)])["period"].transform("max")
-    if (short := ends["period"] < longest).any():
-        row = int(short.idxmax()) + 1
-        raise ValueError(f"{path}, row {row}: the run stops before the others, so rows are missing")
-    return results
+    for line, row in rows.items():
+        if len(row) < len(names) or any(row[len(names) :]):
+            raise ValueError(f"{path}, line {line}: {len(row)} cells under {len(names)} columns")
+        if any("\n" in cell for cell in row):
+            raise ValueError(f"{path}, line {line}: a quotation mark joins it to an earlier line")
+    cells = [row[: len(names)] for row in rows.values()]
+    return pd.DataFrame(cells, list(rows), names).drop(columns="", errors="ignore")
 
 
 def swept_columns(results: pd.DataFrame) -> list[str]:
-    """The swept fields, whose columns stand between `method` and `seed`."""
+    """The fields of the configuration, and any other label between `method` and `seed`."""
     columns = list(results.columns)
     between = columns[columns.index("method") + 1 : columns.index("seed")]
-    return [name for name in between if name not in _REQUIRED]
+    labels = {name for name in between if name not in _REQUIRED and not _NUMERIC.match(name)}
+    return [name for name in columns if name in DEFAULTS or name in labels]
 
 
 def run_columns(results: pd.DataFrame) -> list[str]:
     """The columns that name a run."""
     return ["setting", "method", *swept_columns(results), "seed"]
-
-
-def with_labels(results: pd.DataFrame) -> pd.DataFrame:
-    """Adds `label`: the method with its swept values, as a category in order of appearance."""
-    labels = results["method"]
-    for name in swept_columns(results):
-        labels = labels + f", {name}=" + results[name].astype(str)
-    return results.assign(label=pd.Categorical(labels, labels.unique()))
 
 
 def last_period(results: pd.DataFrame) -> pd.DataFrame:
@@ -83,26 +94,10 @@ def last_period(results: pd.DataFrame) -> pd.DataFrame:
     return results[results["period"] == last]
 
 
-def pool_settings(values: pd.Series) -> pd.Series:
-    """Each seed's mean over the index level `setting`, or NaN if it lacks a setting.
-
-    Settings that share a seed are not independent, so errors must be taken over these means.
-    """
-    return values.unstack("setting").mean(axis=1, skipna=False).rename(values.name)
-
-
-def paired_differences(results: pd.DataFrame, baseline: str) -> pd.DataFrame:
-    """Final NLL minus the baseline's with the same setting, seed and swept values.
-
-    Returns `mean` and `sem` by label and setting, and for the setting `pooled`.
-    """
-    final = with_labels(last_period(results))
-    match = [name for name in run_columns(results) if name != "method"]
-    is_baseline = final["method"] == baseline
-    pairs = final[~is_baseline].merge(final[is_baseline], on=match, suffixes=("", "_baseline"))
-    pairs["difference"] = pairs["nll"] - pairs["nll_baseline"]
-    if pairs["setting"].nunique() > 1:
-        pooled = pool_settings(pairs.set_index(["label", "setting", "seed"])["difference"])
-        pairs = pd.concat([pairs, pooled.dropna().reset_index().assign(setting="pooled")])
-    grouped = pairs.groupby(["label", "setting"], observed=True, sort=False)["difference"]
-    return grouped.agg(["mean", "sem"])
+def match_baseline(baseline: str, methods: Sequence[str]) -> str:
+    """The one of `methods` that `baseline` names, in any letter case."""
+    for method in methods:
+        if method.casefold() == baseline.casefold():
+            return method
+    known = ", ".join(dict.fromkeys(methods))
+    raise ValueError(f"the baseline {baseline!r} is not among the methods: {known}")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from iidlp.cli import commands
 from iidlp.cli.main import main
 from tests.helpers import small_stream
 
@@ -50,7 +51,6 @@ PLUGINS = """
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
 
     def run(*arguments):
         status = main(["run", "--workdir=out", *SMALL, *arguments])
@@ -141,6 +141,8 @@ def test_plugins_and_a_failure_that_spares_the_other_runs(run, tmp_path):
         "ID": 6,
         "stall:cheapest": 6,
     }
+    log = (tmp_path / "out/errors.log").read_text(encoding="utf-8")
+    assert [log.count(f"stall:broken in stall:market with seed {n}") for n in (0, 1)] == [1, 1]
     helper.write_text("SCALE = 2")
     assert "helper has changed" in run(*arguments)[1][0]
     source.write_text(source.read_text() + "# edited\n")
@@ -149,8 +151,9 @@ def test_plugins_and_a_failure_that_spares_the_other_runs(run, tmp_path):
 
 def test_a_stream_of_any_name_and_size_without_true_values(run, tmp_path):
     stream = {n: a for n, a in small_stream().items() if "risk" not in n and "rational" not in n}
-    np.savez(tmp_path / "pilot.npz", **stream)
-    assert run("--config.data=.", "--config.settings=pilot") == (0, [])
+    np.savez(tmp_path / ".pilot.npz", **stream)
+    assert run("--config.data=.", "--config.settings=.pilot") == (0, [])
+    assert results()["setting"].tolist() == [".pilot"] * 12
     assert results()["nll"].notna().all()
     assert results()["excess_nll"].isna().all()
 
@@ -161,6 +164,8 @@ def test_a_stream_of_any_name_and_size_without_true_values(run, tmp_path):
         ("--config.methods=ID,Best", "unknown method 'Best'"),
         ("--config.methods=", "methods is empty"),
         ("--config.methods=nowhere:rule", "nowhere"),
+        ("--config.network=math:pi", "math:pi failed"),
+        ("--config.network=builtins:list", "neither a network nor"),
         ("--config.perods=3", "config.perods"),
         ("--config.seeds=many", "seeds must be a valid int"),
         ("--config.seeds=0", "seeds must be positive"),
@@ -191,12 +196,47 @@ def test_a_mistake_gets_one_line_that_names_it(run, tmp_path, arguments, named):
     status, (message,) = run(*arguments.split())
     assert status == 1
     assert named in message
-    assert not (tmp_path / "out").exists()
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "cut.npz",
+        "good.npz",
+        "results.csv",
+    ]
+    assert (tmp_path / "results.csv").read_text() == "mine"
+
+
+def test_a_folder_with_someone_else_s_figure_is_refused(run, tmp_path):
+    (tmp_path / "curves_A.pdf").write_text("mine")
+    assert "curves_A.pdf is not a sweep's" in run("--workdir=.")[1][0]
 
 
 def test_help_lists_the_fields(capsys):
     assert main(["run", "--help"]) == 0
-    assert "--config.variational.learning_rate" in capsys.readouterr().out
+    text = " ".join(capsys.readouterr().out.split())
+    assert "--config.variational.learning_rate: Adam's step size. By default 0.02." in text
+
+
+def test_a_docstring_gives_a_command_s_help(capsys):
+    def greet(name, *, times=1):
+        """Greets someone.
+
+        It is polite: very.
+
+        Args:
+            name: Whom to greet.
+            times: How often, such as
+                this: twice.
+
+        Returns:
+            The exit status.
+        """
+        return len(name) * times
+
+    assert commands.call("greet", greet, ["--times=2", "Ann"]) == 6
+    assert commands.call("greet", greet, ["--help"]) == 0
+    assert " ".join(capsys.readouterr().out.split()) == (
+        "usage: iidlp greet NAME [flags] Greets someone. It is polite: very. NAME: Whom to greet. "
+        "--times: How often, such as this: twice. (default: '1') (an integer)"
+    )
 
 
 def test_importing_starts_no_backend_and_the_command_exits_with_its_status():

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import jax
 import numpy as np
@@ -13,7 +14,8 @@ import pandas as pd
 import pytest
 
 import iidlp
-from iidlp.sweep.devices import Placement
+from iidlp.host import files
+from iidlp.sweep.run.devices import Placement
 from tests.helpers import KEY, SMALL_MODEL, small_world
 
 FIELDS = "methods=Random", "seeds=5", "periods=2", "evaluator=scores:mean", "world.test_size=20"
@@ -125,22 +127,33 @@ def test_an_accelerator_s_blocks_and_batches_give_the_cpu_s_numbers(monkeypatch)
     history = iidlp.run_experiment(KEY, SMALL_MODEL, iidlp.get_method("MaxVar"), world).history
     learner = iidlp.MaximumLikelihood(restarts=7, max_epochs=5)
 
-    def compute():
-        weights = learner.train_all(KEY, SMALL_MODEL, history).parameters
+    def train():
+        return learner.train_all(KEY, SMALL_MODEL, history).parameters
+
+    def score(weights):
         q = iidlp.MeanField.around(jax.tree.map(lambda leaf: leaf[6], weights), 0.3)
-        draws = iidlp.draw_hidden.__wrapped__.__wrapped__(
-            KEY, SMALL_MODEL, q, world.contexts[0], 9000
-        )
-        eig = iidlp.summed_eig.__wrapped__.__wrapped__
-        return eig(iidlp.mean_variance, draws, world.candidates[0]).value
+        draws = iidlp.draw_hidden(KEY, SMALL_MODEL, q, world.contexts[0], 9000)
+        return iidlp.summed_eig(iidlp.mean_variance, draws, world.candidates[0]).value
 
-    on_cpu = jax.jit(lambda: compute())()
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    np.testing.assert_allclose(jax.jit(lambda: compute())(), on_cpu, rtol=1e-3)
+    on_cpu = jax.jit(score)(jax.jit(train)())
+    monkeypatch.setattr(jax, "default_backend", backend := mock.Mock(return_value="gpu"))
+    # Under another option JAX traces every function anew, and keeps these traces from other tests.
+    with jax.default_matmul_precision("float32"):
+        weights = jax.jit(train)()
+        asked_in_training = backend.call_count
+        np.testing.assert_allclose(jax.jit(score)(weights), on_cpu, rtol=1e-3)
+    assert 0 < asked_in_training < backend.call_count
 
 
-def test_methods_that_draw_weights_shard_too(tmp_path):
-    arguments = "--config.methods=ID", "--config.seeds=2", "--config.variational.max_epochs=3"
-    sharded = finish(tmp_path, start(tmp_path, *arguments, JAX_NUM_CPU_DEVICES="2"))
-    assert sharded["seed"].tolist() == [0, 0, 1, 1]
-    assert sharded["nll"].between(0, 2).all()
+def test_methods_that_draw_weights_shard_too(tmp_path_factory):
+    def sweep(devices):
+        folder = tmp_path_factory.mktemp("devices")
+        fields = "--config.methods=ID", "--config.seeds=2", "--config.variational.max_epochs=3"
+        results = finish(folder, start(folder, *fields, JAX_NUM_CPU_DEVICES=devices))
+        runs = sorted(folder.glob("out/histories/*.npz"))
+        return results, [files.read_arrays(run)["candidate"].tolist() for run in runs]
+
+    (unsharded, picks), (sharded, sharded_picks) = sweep("1"), sweep("2")
+    assert picks[0] != picks[1]  # Or else runs that changed places would pass.
+    assert sharded_picks == picks
+    pd.testing.assert_frame_equal(sharded, unsharded, atol=1e-6)

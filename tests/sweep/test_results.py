@@ -1,10 +1,13 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 from iidlp.host import files
-from iidlp.sweep import figures, results, tables
+from iidlp.sweep import results
+from iidlp.sweep.report import figures, outputs, statistics, tables
 
 FINAL = np.random.default_rng(0).uniform(0.3, 0.5, (2, 2, 6))  # setting, method, seed
 
@@ -21,7 +24,7 @@ def table():
 
 def test_differences_are_paired_by_seed(table):
     shuffled = table.sample(frac=1, random_state=0)
-    differences = results.paired_differences(shuffled, "Random").loc["Ours"]
+    differences = statistics.paired_differences(shuffled, "Random").loc["Ours"]
     paired = FINAL[:, 0] - FINAL[:, 1]
     for setting, values in {"A": paired[0], "B": paired[1], "pooled": paired.mean(0)}.items():
         assert differences.loc[setting].tolist() == pytest.approx(
@@ -30,7 +33,7 @@ def test_differences_are_paired_by_seed(table):
 
 
 def test_only_seeds_that_have_every_setting_are_pooled(table):
-    pooled = results.paired_differences(table.query("setting == 'A' or seed < 3"), "Random")
+    pooled = statistics.paired_differences(table.query("setting == 'A' or seed < 3"), "Random")
     expected = (FINAL[:, 0, :3] - FINAL[:, 1, :3]).mean()
     assert pooled["mean"]["Ours", "pooled"] == pytest.approx(expected)
 
@@ -65,11 +68,14 @@ def test_results_survive_a_spreadsheet(table, tmp_path):
         (lambda t: t.drop(columns="nll"), "no column 'nll'"),
         (
             lambda t: t.astype(object).replace({"seconds": {4.0: "slow"}}),
-            "row 2: seconds is 'slow'",
+            "line 3: seconds is 'slow'",
         ),
-        (lambda t: pd.concat([t, t[:1]]), "row 49: an earlier row is repeated"),
-        (lambda t: t.replace({"Ours": ""}), "row 1: no setting or no method"),
-        (lambda t: t[:-1], "row 47: the run stops before the others"),
+        (lambda t: pd.concat([t, t[:1]]), "line 50: an earlier row is repeated"),
+        (lambda t: t.replace({"Ours": ""}), "line 2: no setting or no method"),
+        (lambda t: t[:-1], "line 48: this run has fewer periods"),
+        (lambda t: t[1:], "line 2: this run has fewer periods"),
+        (lambda t: t.replace({"seconds": {4.0: np.inf}}), "line 3: seconds is 'inf'"),
+        (lambda t: t.assign(NLL=0), "two columns named 'nll'"),
         (lambda t: t[:0], "no results"),
     ],
 )
@@ -77,6 +83,55 @@ def test_faulty_results_are_named(table, tmp_path, change, message):
     results.write_results(change(table), tmp_path)
     with pytest.raises(ValueError, match=message):
         results.read_results(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("edits", "message"),
+    [
+        ({1: ("0.", "0,")}, "line 2: 9 cells under 8 columns"),
+        ({5: (",,", ",")}, "line 6: 7 cells under 8 columns"),
+        ({1: ("Ours", '"Ours'), 3: ("Ours", 'Ours"')}, "line 4: a quotation mark"),
+    ],
+)
+def test_no_line_is_cut_padded_or_swallowed(table, tmp_path, edits, message):
+    lines = table.to_csv(index=False).splitlines()
+    for number, edit in edits.items():
+        lines[number] = lines[number].replace(*edit, 1)
+    (tmp_path / "results.csv").write_text("\n".join(lines))
+    with pytest.raises(ValueError, match=message):
+        results.read_results(tmp_path)
+
+
+def test_the_order_of_the_columns_does_not_matter(table, tmp_path):
+    swept = pd.concat(table.assign(width=width, nll=table["nll"] + width) for width in (4, 8))
+    order = ["width", "method", "mse_level", "nll", "seed", "seconds", "period", "setting"]
+    results.write_results(swept[order], tmp_path)
+    text = tables.summary(results.read_results(tmp_path), None)
+    assert f"| Ours, width=8   | {8 + FINAL[0, 0].mean():.3f} ± " in text
+
+
+def test_names_stay_text(table, tmp_path):
+    name = "_my|<b>$^$"
+    named = table.replace({"Ours": name, "A": "seconds", "B": "$_$"})
+    text = tables.summary(named, "Random")
+    assert r"| _my\|\<b>$^$ " in text
+    assert f"{FINAL[0, 0].mean():.3f} ± " in text
+    for figure in (figures.learning_curves(named, "$_$"), figures.mse_bars(named)):
+        assert [entry.get_text() for entry in figure.legends[0].texts] == [name, "Random"]
+        figures.save(figure, tmp_path / "figure")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_a_report_replaces_each_file_whole_and_keeps_its_permissions(table, tmp_path):
+    results.write_results(table.query("setting == 'A'"), tmp_path)
+    (tmp_path / "config.json").write_text("[]")
+    for name in (names := ("table.md", "table.tex", "curves_A.png", "curves_A.pdf", "mse.pdf")):
+        (tmp_path / name).touch(0o600)
+        (tmp_path / f"old {name}").hardlink_to(tmp_path / name)
+    outputs.write_report(tmp_path)
+    for name in names:
+        old, new = (tmp_path / f"old {name}").stat(), (tmp_path / name).stat()
+        assert (old.st_size, new.st_size > 100, new.st_mode & 0o777) == (0, True, 0o600)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

@@ -5,7 +5,6 @@ from ml_collections import ConfigDict
 from iidlp.cli.configs import default
 from iidlp.design.recipes import paper_methods, published_recipe
 from iidlp.simulation.settings import SETTINGS
-from iidlp.sweep.fields import recipe_fields
 
 
 def get_config() -> ConfigDict:
@@ -17,5 +16,13 @@ def get_config() -> ConfigDict:
     config.evaluator = "published"
     config.constrained = False
     config.start = "published"
-    config.update(recipe_fields(published_recipe()))
+    config.mle.restarts = 20
+    config.variational.update(learning_rate=0.1, draws=50, start_scale=0.0, start_ratio=0.5)
+    config.variational.update(kl_weight=50.0, average_kl=True)
+    config.eig.draws = 1500
+    config.alternation.update(stop="repeat", gain_weight=500.0, step_draws=1500, draws=1500)
+    config.random_prior_scale = 1.0
+    config.learnt_prior_scale = 100.0
+    config.laplace_prior_scale = 0.1
+    config.fixed_opening = True
     return config

@@ -2,33 +2,43 @@
 
 import dataclasses
 import json
+import re
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
 
 import jax
+import msgspec
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from iidlp.base.types import Tree
 from iidlp.host import files
+from iidlp.sweep import work_folder
 from iidlp.sweep.plan import Label
 
 FORMAT = 1
-_FOLDER = "histories"
 
-Stored: TypeAlias = list[tuple[Label, dict[str, list[float]]]]
+
+@dataclasses.dataclass(frozen=True)
+class SavedRun:
+    """What a run's file records beside its history."""
+
+    label: Label
+    metrics: dict[str, list[int | float]]  # each column of the results, by scored period
 
 
 def path_of(workdir: Path, label: Label) -> Path:
     """Where a run is kept."""
     parts = [f"{name}={value}" for name, value in sorted(label.point.items())]
     parts += [f"{label.setting}.{label.method}.{label.seed}.npz"]
-    return workdir.joinpath(_FOLDER, *(urllib.parse.quote(part, safe="=+") for part in parts))
+    # A name that starts with a dot would be taken for an unfinished draft.
+    names = (re.sub(r"^\.", "%2E", urllib.parse.quote(part, safe="=+")) for part in parts)
+    return workdir.joinpath(work_folder.RUNS, *names)
 
 
-def save(workdir: Path, label: Label, history: Tree, metrics: dict[str, Any]) -> None:
+def save(workdir: Path, label: Label, history: Tree, metrics: Mapping[str, ArrayLike]) -> None:
     """Writes one finished run, whole or not at all."""
     leaves, _ = jax.tree.flatten_with_path(history)
     arrays = {jax.tree_util.keystr(path, simple=True, separator="."): v for path, v in leaves}
@@ -38,22 +48,26 @@ def save(workdir: Path, label: Label, history: Tree, metrics: dict[str, Any]) ->
         np.savez(draft, record=json.dumps(record), **arrays)
 
 
-def load_all(workdir: Path) -> Stored:
-    """The label and the metrics by period of every finished run."""
-    runs = []
-    for path in sorted(workdir.glob(f"{_FOLDER}/**/[!.]*.npz")):
-        record = json.loads(str(files.read_arrays(path, "record").get("record", "{}")))
-        if record.get("format") != FORMAT:
-            raise ValueError(f"{path} is not a run of format {FORMAT}, which this version reads")
-        runs.append((Label(**record["label"]), record["metrics"]))
-    return runs
+def load_all(workdir: Path) -> list[SavedRun]:
+    """Every finished run."""
+    return [_load(path) for path in sorted(workdir.glob(f"{work_folder.RUNS}/**/[!.]*.npz"))]
 
 
-def refuse_mixing(workdir: Path, runs: Stored, labels: Sequence[Label]) -> None:
+def _load(path: Path) -> SavedRun:
+    text = str(files.read_arrays(path, "record").get("record", "{}"))
+    try:
+        if (record := json.loads(text))["format"] == FORMAT:
+            return msgspec.convert(record, SavedRun)
+    except (KeyError, TypeError, ValueError, msgspec.ValidationError):
+        pass
+    raise ValueError(f"{path} is not a run of format {FORMAT}, which this version reads")
+
+
+def refuse_mixing(workdir: Path, runs: Sequence[SavedRun], labels: Sequence[Label]) -> None:
     """Raises if `workdir` holds runs that differ from these in more than their place in a grid."""
     wanted = {name: digest for label in labels for name, digest in label.inputs.items()}
     now = labels[0]
-    for stored, _ in runs:
+    for stored in (run.label for run in runs):
         changes = [
             f"{name} was {value!r} and is now {now.fields[name]!r}"
             for name, value in stored.fields.items()
@@ -69,17 +83,19 @@ def refuse_mixing(workdir: Path, runs: Stored, labels: Sequence[Label]) -> None:
             )
 
 
-def results(runs: Stored, method_order: Sequence[str]) -> pd.DataFrame:
+def results(runs: Sequence[SavedRun], method_order: Sequence[str]) -> pd.DataFrame:
     """One row per finished run and period."""
     rank = {name: place for place, name in enumerate(method_order)}
 
-    def place(label: Label) -> tuple[Any, ...]:
+    def place(run: SavedRun) -> tuple[object, ...]:
+        label = run.label
         point = sorted(label.point.items())
         return label.setting, rank.get(label.method, len(rank)), label.method, point, label.seed
 
     return pd.DataFrame(
-        {"setting": label.setting, "method": label.method, **label.point, "seed": label.seed}
-        | dict(zip(metrics, values, strict=True))
-        for label, metrics in sorted(runs, key=lambda run: place(run[0]))
-        for values in zip(*metrics.values(), strict=True)
+        {"setting": run.label.setting, "method": run.label.method}
+        | {**run.label.point, "seed": run.label.seed}
+        | dict(zip(run.metrics, values, strict=True))
+        for run in sorted(runs, key=place)
+        for values in zip(*run.metrics.values(), strict=True)
     )

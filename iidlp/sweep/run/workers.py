@@ -7,18 +7,21 @@ splits each one's operations over every core. A long sweep is faster with a proc
 import concurrent.futures
 import multiprocessing
 import multiprocessing.process
+import multiprocessing.queues
 import os
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import jax
 
-_LONG = 8  # batches for each worker
-_BYTES_PER_PROCESS = 2 * 2**30
+from iidlp.sweep.run import memory
+
+_LONG = 8  # batches for each worker, from which processes repay their start
+_BYTES_PER_PROCESS = 2 * 2**30  # for its libraries, its compiler and one run
 _T = TypeVar("_T")
 
 
@@ -48,13 +51,15 @@ def start(count: int, batches: int) -> concurrent.futures.Executor:
 
 
 def _room() -> int:
-    """How many processes this machine has room for. They could not share an accelerator."""
+    """How many processes there is memory for. They could not share an accelerator."""
     if sys.platform != "linux" or jax.default_backend() != "cpu":
         return 0
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_PER_PROCESS
+    return memory.limit() // _BYTES_PER_PROCESS
 
 
-def _settle(shares: Any, options: dict[str, Any]) -> None:
+def _settle(
+    shares: "multiprocessing.queues.SimpleQueue[list[int]]", options: dict[str, object]
+) -> None:
     """Gives a new process its share of the cores and its parent's options, and ties their lives."""
     os.sched_setaffinity(0, shares.get())
     os.environ["PJRT_NPROC"] = "1"  # the size of XLA's thread pool

@@ -1,20 +1,29 @@
 """The report's figures: learning curves and final errors."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
-from iidlp.sweep import results as statistics
+from iidlp.host import files
+from iidlp.sweep import work_folder
+from iidlp.sweep.report import statistics
+from iidlp.sweep.results import last_period
 
 _TAB20 = [mpl.colormaps["tab20"](shade + 2 * hue) for shade in (0, 1) for hue in range(10)]
 _DASHES = ("-", "--", ":", "-.")
+# So that a dollar sign in a name starts no formula.
+_plain_text = mpl.rc_context({"text.parse_math": False})
 
 
+@_plain_text
 def learning_curves(results: pd.DataFrame, setting: str) -> Figure:
     """Each metric against the period, as a mean over seeds in a band of one standard deviation."""
     labelled = statistics.with_labels(results)
@@ -40,13 +49,14 @@ def learning_curves(results: pd.DataFrame, setting: str) -> Figure:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
         _finish(axes, "Period", metric)
     figure.suptitle(f"Setting {setting}: mean ± sd over seeds")
-    _legend(figure)
+    _legend(figure, {str(line.get_label()): line for line in figure.axes[0].lines})
     return figure
 
 
+@_plain_text
 def mse_bars(results: pd.DataFrame) -> Figure:
-    """The final error of each hidden parameter, by setting and method, with standard errors."""
-    final = statistics.with_labels(statistics.last_period(results))
+    """Each parameter's final mean squared error by setting and method, with standard errors."""
+    final = statistics.with_labels(last_period(results))
     metrics, labels = mse_columns(final), final["label"].cat.categories
     settings, width = final["setting"].unique(), 0.84 / len(labels)
     size = max(7, 3 + 0.16 * len(settings) * len(labels)), 0.6 + 2.6 * len(metrics)
@@ -59,24 +69,26 @@ def mse_bars(results: pd.DataFrame) -> Figure:
             bars = rows.agg(["mean", "sem"]).reindex(settings)
             centres = np.arange(len(settings)) + (number - (len(labels) - 1) / 2) * width
             style = {"color": _TAB20[number % 20], "error_kw": {"lw": 0.8}}
-            axes.bar(centres, bars["mean"], width, yerr=bars["sem"], label=label, **style)
+            axes.bar(centres, bars["mean"], width, yerr=bars["sem"], **style)
         axes.set_xticks(range(len(settings)), settings)
         _finish(axes, "Setting", metric)
     figure.suptitle("Error after the last period: mean ± standard error")
-    _legend(figure)
+    _legend(figure, {label: Patch(color=_TAB20[n % 20]) for n, label in enumerate(labels)})
     return figure
 
 
+@_plain_text
+@mpl.rc_context({"pdf.fonttype": 42})
 def save(figure: Figure, stem: Path) -> None:
     """As PNG to look at, and as PDF with the embedded TrueType fonts that publishers ask for."""
-    figure.savefig(f"{stem}.png", dpi=130)
-    figure.set_layout_engine("none")  # It is laid out by now.
-    with mpl.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(f"{stem}.pdf")
+    for ending in work_folder.FIGURE_TYPES:
+        with files.replacing(Path(f"{stem}.{ending}")) as draft:
+            figure.savefig(draft, dpi=130)
+        figure.set_layout_engine("none")  # It is laid out by now.
 
 
 def mse_columns(results: pd.DataFrame) -> list[str]:
-    """The errors of those hidden parameters whose true values are known."""
+    """The errors of those parameters whose true values are known."""
     return [name for name in results.filter(regex="^mse_") if results[name].notna().any()]
 
 
@@ -93,6 +105,8 @@ def _finish(axes: Axes, across: str, metric: str) -> None:
     axes.grid(axis="y", alpha=0.3)
 
 
-def _legend(figure: Figure) -> None:
-    entries = figure.axes[0].get_legend_handles_labels()
-    figure.legend(*entries, loc="outside right center", frameon=False, fontsize="small")
+def _legend(figure: Figure, marks: Mapping[str, Artist]) -> None:
+    # Left to itself, Matplotlib would pass over a name that starts with an underscore.
+    figure.legend(
+        marks.values(), list(marks), loc="outside right center", frameon=False, fontsize="small"
+    )

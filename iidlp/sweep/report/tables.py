@@ -1,12 +1,15 @@
 """The report's tables, as Markdown and as LaTeX."""
 
+import re
+
 import pandas as pd
 import tabulate
 
-from iidlp.sweep import results as statistics
+from iidlp.sweep.report import statistics
+from iidlp.sweep.results import last_period
 
 _WARNINGS = {
-    "saturated": "an EIG estimate saturated and needs more draws",
+    "saturated": "an estimate of the expected information gain saturated and needs more draws",
     "unmixed": "a Markov chain failed its diagnostics",
 }
 
@@ -22,17 +25,18 @@ def plus_minus(summary: pd.DataFrame, style: str = ".3f") -> pd.DataFrame:
 
 
 def markdown(table: pd.DataFrame) -> str:
-    """A table whose cells are left as they were formatted."""
-    return table.to_markdown(disable_numparse=True)
+    """A table whose cells are left as they were formatted, and whose names stay text."""
+    return table.rename(index=_inert, columns=_inert).to_markdown(disable_numparse=True)
 
 
 def summary(results: pd.DataFrame, baseline: str | None) -> str:
     """Final test NLL and time by method, then the paired differences from `baseline`."""
     labelled = statistics.with_labels(results)
-    final = statistics.with_labels(statistics.last_period(results))
+    final = statistics.with_labels(last_period(results))
     by_cell = final.groupby(["label", "setting"], observed=True)["nll"]
     table = plus_minus(by_cell.agg(["mean", "std"]))
-    table["seconds"] = final.groupby("label", observed=True)["seconds"].mean().map("{:.3f}".format)
+    seconds = final.groupby("label", observed=True)["seconds"].mean().map("{:.3f}".format)
+    table.insert(table.shape[1], "seconds", seconds, allow_duplicates=True)
     parts = [
         f"Test NLL after {_span(final['period'])} periods: mean ± sd over {_span(by_cell.size())} "
         "seeds. Seconds are those of one run's design loop, without compilation or evaluation.",
@@ -40,20 +44,23 @@ def summary(results: pd.DataFrame, baseline: str | None) -> str:
     ]
     if baseline and not (differences := statistics.paired_differences(results, baseline)).empty:
         parts += [
-            f"Paired difference from {baseline}: mean ± standard error. Below zero is better.",
+            f"Paired difference from {_inert(baseline)}: mean ± standard error. "
+            "Below zero is better.",
             markdown(plus_minus(differences, "+.4f")),
         ]
     for column, warning in _WARNINGS.items():
         if column in labelled and labelled[column].any():
             shares = labelled.groupby("label", observed=True)[column].mean()
-            listed = ", ".join(f"{name} {share:.1%}" for name, share in shares[shares > 0].items())
+            listed = ", ".join(
+                f"{_inert(name)} {share:.1%}" for name, share in shares[shares > 0].items()
+            )
             parts.append(f"Periods in which {warning}: {listed}.")
     return "\n\n".join(parts) + "\n"
 
 
 def latex(results: pd.DataFrame) -> str:
     """Final test NLL as a `booktabs` tabular, with each setting's lowest mean in bold."""
-    final = statistics.with_labels(statistics.last_period(results))
+    final = statistics.with_labels(last_period(results))
     by_cell = final.groupby(["label", "setting"], observed=True)["nll"]
     cells, best = plus_minus(by_cell.agg(["mean", "std"])), by_cell.mean().unstack().idxmin()
 
@@ -69,6 +76,11 @@ def latex(results: pd.DataFrame) -> str:
         [start, r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule", r"\end{tabular}"]
     )
     return f"% Test NLL: mean and sd over {_span(by_cell.size())} seeds. Needs booktabs.\n{rules}\n"
+
+
+def _inert(name: object) -> str:
+    """A name in which Markdown finds no cell border, link, tag or emphasis."""
+    return re.sub(r"[\\|<\[*`]", r"\\\g<0>", str(name))
 
 
 def _escaped(text: str) -> str:

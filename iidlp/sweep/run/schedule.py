@@ -1,18 +1,21 @@
-"""Runs a plan in batches, so that one failure loses no other run."""
+"""Cutting a plan into batches and queueing them, so that one failure loses no other run."""
 
 import collections
 import concurrent.futures
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 from tqdm import tqdm
 
-from iidlp.sweep import collecting, store
-from iidlp.sweep.devices import LIVE_FAMILIES, Placement
+from iidlp.host import files
+from iidlp.sweep import work_folder
 from iidlp.sweep.plan import Plan, Run
+from iidlp.sweep.run import saved_runs
+from iidlp.sweep.run.batch import run_batch
+from iidlp.sweep.run.devices import LIVE_FAMILIES, Placement
 
 
 class Batch(NamedTuple):
@@ -49,13 +52,18 @@ def cut(plan: Plan, placement: Placement) -> list[Batch]:
 
 
 def run_all(
-    plan: Plan, batches: Sequence[Batch], workdir: Path, pool: concurrent.futures.Executor
+    plan: Plan,
+    batches: Sequence[Batch],
+    workdir: Path,
+    pool: concurrent.futures.Executor,
+    host: int = 0,
 ) -> list[str]:
     """Makes the runs that `workdir` lacks, and returns a line for each kind of failure.
 
-    Their tracebacks go to `errors.log`.
+    Their tracebacks go to `errors.log`, which has the number of any `host` but 0 in its name.
     """
-    failed: dict[str, list[str]] = collections.defaultdict(list)
+    log = workdir / work_folder.ERRORS.format(host=f".{host}" if host else "")
+    failed: dict[str, list[_Failure]] = collections.defaultdict(list)
     pending: dict[concurrent.futures.Future[list[_Failure]], int] = {}
     for groups, size in batches:
         if left := [g for g in groups if not all(_is_saved(plan.runs[n], workdir) for n in g)]:
@@ -64,20 +72,29 @@ def run_all(
     with tqdm(total=total, unit="run", smoothing=0, disable=not total) as progress:
         for future in concurrent.futures.as_completed(pending):
             for failure in future.result():
-                failed[failure.reason].append(failure.run)
-                with (workdir / "errors.log").open("a", encoding="utf-8") as log:
-                    print(failure.run, failure.traceback, sep="\n", file=log)
+                failed[failure.reason].append(failure)
+            if future.result():
+                _write_log(log, failed)
             progress.update(pending[future])
     return [
-        f"{len(names)} of {len(plan.runs)} runs failed, such as {names[0]}: {reason}"
-        for reason, names in failed.items()
+        f"{len(alike)} of {len(plan.runs)} runs failed, such as {alike[0].run}: {reason}"
+        for reason, alike in failed.items()
     ]
+
+
+def _write_log(path: Path, failed: Mapping[str, Sequence[_Failure]]) -> None:
+    """For each kind of failure, the runs that had it and the first one's traceback."""
+    kinds = (
+        "".join(f"{failure.run}\n" for failure in alike) + alike[0].traceback
+        for alike in failed.values()
+    )
+    files.write_text(path, "\n".join(kinds))
 
 
 def _attempt(plan: Plan, batch: Batch, workdir: Path) -> list[_Failure]:
     groups = [[plan.runs[place] for place in group] for group in batch.groups]
     try:
-        errors = collecting.run_batch(groups, batch.size, workdir)
+        errors = run_batch(groups, batch.size, workdir)
     except Exception as error:
         if len(groups) > 1:  # Find out whose fault it was.
             alone = (Batch([group], batch.size) for group in batch.groups)
@@ -92,7 +109,7 @@ def _describe(run: Run, error: Exception) -> _Failure:
     return _Failure(str(run.label), reason, "".join(traceback.format_exception(error)))
 
 
-def _family(run: Run) -> Any:
+def _family(run: Run) -> tuple[object, ...]:
     """What groups must share to be stacked. Swept floats are traced, and may differ."""
     label = run.label
     fixed = tuple((name, v) for name, v in label.point.items() if not isinstance(v, float))
@@ -100,4 +117,4 @@ def _family(run: Run) -> Any:
 
 
 def _is_saved(run: Run, workdir: Path) -> bool:
-    return store.path_of(workdir, run.label).exists()
+    return saved_runs.path_of(workdir, run.label).exists()

@@ -3,21 +3,26 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from iidlp.base import trees
 from iidlp.base.status import Status, StatusError
-from iidlp.base.types import Key, Tree
+from iidlp.base.types import Array, Key, Tree
 from iidlp.design.choosing import Diagnostics
 from iidlp.design.loop import State
+from iidlp.design.method import Method
+from iidlp.models.history import History
 from iidlp.simulation import experiment, policy
 from iidlp.simulation.evaluation import Metrics
 from iidlp.simulation.world import World
-from iidlp.sweep import devices, store
 from iidlp.sweep.plan import Run
+from iidlp.sweep.run import devices, saved_runs
+
+_CONTRASTIVE_STREAM = 2**20
+"""Folded into a world's key for the rival truths, far from the numbers that the world uses."""
 
 
 def run_batch(
@@ -41,7 +46,7 @@ def run_batch(
             curve = devices.compiled(experiment.learning_curve, *scored, first=runs[0].first_scored)
             metrics = jax.device_get(curve(*scored))
         for lane, run in enumerate(runs):
-            if store.path_of(workdir, run.label).exists():
+            if saved_runs.path_of(workdir, run.label).exists():
                 continue
             own = trees.take(metrics, lane)
             if status := int(statuses[lane] or np.bitwise_or.reduce(own.status)):
@@ -53,19 +58,20 @@ def run_batch(
                 "answers": np.reshape(history.mask, picks.shape).sum(1).cumsum(),
             }
             if run.contrastive:
-                rival_key = jax.random.fold_in(keys[lane][0], 2**20)
+                rival_key = jax.random.fold_in(keys[lane][0], _CONTRASTIVE_STREAM)
                 bounds = policy.history_bounds(rival_key, worlds[lane], history, run.contrastive)
                 every |= {"spce": bounds.lower.value, "snmc": bounds.upper.value}
             periods = slice(run.first_scored - 1, None)
             columns = {"period": np.arange(1, len(picks) + 1)[periods]} | _metric_columns(own)
             columns |= trees.take(every, periods)
             columns |= _warning_columns(trees.take(diagnostics, periods), own)
-            rows = {name: value for name, value in vars(history).items() if name != "size"}
-            store.save(workdir, run.label, rows | {"candidate": picks.ravel()}, columns)
+            saved_runs.save(workdir, run.label, _saved_arrays(history, picks), columns)
     return failures
 
 
-def _collect(key: Key, run: Run, method: Tree, world: World) -> tuple[State, Tree, Any]:
+def _collect(
+    key: Key, run: Run, method: Method, world: World
+) -> tuple[State, Tree, NDArray[np.float64]]:
     """The last state, each period's picks and diagnostics, and the seconds spent by its end."""
     arguments, static = (key, run.model, method, world), {"questions": run.questions}
     state = devices.compiled(experiment.start, *arguments, **static)(*arguments)
@@ -82,15 +88,28 @@ def _collect(key: Key, run: Run, method: Tree, world: World) -> tuple[State, Tre
     return state, jax.tree.map(lambda *each: np.stack(each, 1), *steps), np.cumsum(seconds)
 
 
-def _metric_columns(metrics: Metrics) -> dict[str, Any]:
-    columns = {"nll": metrics.nll, "excess_nll": metrics.excess_nll}
-    for kind in ("mse", "coverage", "width"):
-        columns |= {f"{kind}_{name}": v for name, v in (getattr(metrics, kind) or {}).items()}
+def _saved_arrays(history: History, picks: Array) -> dict[str, Tree]:
+    """A run's rows under the names of the file format."""
+    return {
+        "person": history.person,
+        "context": history.context,
+        "design": history.design,
+        "answer": history.answer,
+        "mask": history.mask,
+        "candidate": picks.ravel(),
+    }
+
+
+def _metric_columns(metrics: Metrics) -> dict[str, ArrayLike]:
+    columns: dict[str, ArrayLike] = {"nll": metrics.nll, "excess_nll": metrics.excess_nll}
+    by_parameter = {"mse": metrics.mse, "coverage": metrics.coverage, "width": metrics.width}
+    for kind, values in by_parameter.items():
+        columns |= {f"{kind}_{name}": value for name, value in (values or {}).items()}
     return columns
 
 
-def _warning_columns(diagnostics: Diagnostics, metrics: Metrics) -> dict[str, Any]:
-    """1 for each period in which an EIG saturated, or a chain failed its diagnostics."""
+def _warning_columns(diagnostics: Diagnostics, metrics: Metrics) -> dict[str, ArrayLike]:
+    """1 for each period in which an estimate saturated, or a chain failed its diagnostics."""
     unmixed = np.asarray(experiment.unmixed(diagnostics, metrics), int)
     saturated = diagnostics.estimate.saturated if diagnostics.estimate else 0 * unmixed
     return {"saturated": np.reshape(saturated, (len(unmixed), -1)).any(1) * 1, "unmixed": unmixed}

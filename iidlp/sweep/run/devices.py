@@ -3,20 +3,21 @@
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 import jax
 import jax.numpy as jnp
 import joblib
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.stages import Compiled
 
 from iidlp.base import trees
 from iidlp.base.types import Tree
+from iidlp.sweep.run import memory
 
 _AXIS = "runs"
-_BYTES_PER_RUN = 2**29
-_MOST_PER_DEVICE = 256
+_BYTES_PER_RUN = 2**29  # working memory, for the blocks of draws that a run holds at once
+_MOST_PER_DEVICE = 256  # runs in a batch, however large the device
 
 LIVE_FAMILIES = 8
 """How many kinds of run are kept compiled. Each takes thousands of Linux's 65,530 memory maps."""
@@ -30,7 +31,8 @@ class Placement:
     in every loop. An accelerator needs a batch to be busy.
 
     Attributes:
-        jobs: Workers that take batches from the queue. 0 is one per core of a lone CPU device.
+        jobs: Workers that take batches from the queue. 0 is one per core of a lone CPU device,
+            as far as memory allows.
         batch: The most runs on each device at once. 0 is one on a CPU, and what fits elsewhere.
         host, hosts: This host makes every `hosts`-th run, from number `host`.
     """
@@ -41,22 +43,23 @@ class Placement:
     hosts: int = 1
 
     def __post_init__(self) -> None:
-        for name in ("jobs", "batch"):
-            if getattr(self, name) < 0:
-                raise ValueError(f"--{name} must not be negative, but is {getattr(self, name)}")
+        for name, count in {"jobs": self.jobs, "batch": self.batch}.items():
+            if count < 0:
+                raise ValueError(f"--{name} must not be negative, but is {count}")
 
     @property
     def workers(self) -> int:
         """How many batches to work on at once."""
         lone_cpu = jax.default_backend() == "cpu" and jax.local_device_count() == 1
-        return self.jobs or (joblib.cpu_count() if lone_cpu else 1)
+        room = max(memory.limit() // _BYTES_PER_RUN, 1)
+        return self.jobs or (min(joblib.cpu_count(), room) if lone_cpu else 1)
 
     def batch_size(self, alike: int) -> int:
         """The runs in each batch, when `alike` runs can share a program."""
         devices, most = jax.local_devices(), self.batch
         if not most and jax.default_backend() != "cpu":
-            memory = (devices[0].memory_stats() or {}).get("bytes_limit", 0)
-            most = min(memory // _BYTES_PER_RUN, _MOST_PER_DEVICE)
+            on_device = (devices[0].memory_stats() or {}).get("bytes_limit", 0)
+            most = min(on_device // _BYTES_PER_RUN, _MOST_PER_DEVICE)
         each = -(-alike // len(devices))
         rounds = -(-each // max(most, 1))
         return len(devices) * -(-each // rounds)
@@ -65,10 +68,12 @@ class Placement:
 def stack(members: Sequence[Tree], size: int) -> Tree:
     """Trees as one batch of `size`, padded with the first and sharded over the devices."""
     padded = [*members, *[members[0]] * (size - len(members))]
-    return jax.device_put(jax.tree.map(lambda *leaves: jnp.stack(leaves), *padded), _sharding())
+    devices = jax.local_devices()
+    place = _sharding() if len(devices) > 1 else devices[0]
+    return jax.device_put(jax.tree.map(lambda *leaves: jnp.stack(leaves), *padded), place)
 
 
-def compiled(function: Callable[..., Tree], *batches: Tree, **static: Any) -> Any:
+def compiled(function: Callable[..., Tree], *batches: Tree, **static: Hashable) -> Compiled:
     """`function`, compiled to map over the leading axis of arguments like these.
 
     Compiling ahead, and once for all threads, lets timings leave it out.
@@ -89,7 +94,7 @@ def compiled(function: Callable[..., Tree], *batches: Tree, **static: Any) -> An
 
 
 @functools.lru_cache(3 * LIVE_FAMILIES)  # to start, to advance and to score
-def _slot(signature: Any) -> tuple[threading.Lock, list[Any]]:
+def _slot(signature: Hashable) -> tuple[threading.Lock, list[Compiled]]:
     return threading.Lock(), []
 
 
@@ -100,8 +105,5 @@ def _on_one_device(function: Callable[..., Tree], *batches: Tree) -> Tree:
     return jax.vmap(function)(*batches)
 
 
-def _sharding() -> Any:
-    devices = jax.local_devices()
-    if len(devices) == 1:
-        return devices[0]
-    return NamedSharding(Mesh(devices, (_AXIS,)), PartitionSpec(_AXIS))
+def _sharding() -> NamedSharding:
+    return NamedSharding(Mesh(jax.local_devices(), (_AXIS,)), PartitionSpec(_AXIS))

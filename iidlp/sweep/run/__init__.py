@@ -1,0 +1,1 @@
+"""Making the runs of a plan on cores, accelerators and hosts, and saving each one."""
