@@ -38,11 +38,9 @@ def log_density(points: Array, queries: Array, fixed: Array, weight: Array) -> t
             a higher mean, since its entropy is an upper bound that holds in many dimensions too.
     """
     count, size = points.shape
-    centred = points - points.mean(0)
-    variance = jnp.mean(centred**2, 0)
-    scale = jnp.sqrt(jnp.where(variance > 0, variance, 1))
-    scaled, whitener = centred / scale, _whitener(centred / scale)
-    white = jnp.matmul(scaled, whitener, precision="highest")
+    scaled, scale = standardise(points)
+    whitening = whitener(scaled)
+    white = jnp.matmul(scaled, whitening, precision="highest")
 
     gaps = jnp.sum((white[queries][:, :, None] - white.T) ** 2, 1)
     unlike = jnp.any(fixed[:, :, None] & (points[queries][:, :, None] != points.T), 1)
@@ -56,7 +54,7 @@ def log_density(points: Array, queries: Array, fixed: Array, weight: Array) -> t
     log_radius = jnp.log(jnp.where(found[:, None], radii, 1)).mean(1) / 2
 
     ball = free / 2 * math.log(math.pi) - jax.scipy.special.gammaln(free / 2 + 1)
-    stretch = jnp.sum(jnp.where(fixed, 0, jnp.log(scale)), 1) - _log_volumes(whitener, fixed)
+    stretch = jnp.sum(jnp.where(fixed, 0, jnp.log(scale)), 1) - _log_volumes(whitening, fixed)
     share = float(special.digamma(ranks).mean() - special.digamma(count))
     nearby = share - ball - free * log_radius - stretch
     normal = -(jnp.sum(white[queries] ** 2, 1) + size * math.log(2 * math.pi)) / 2 - stretch
@@ -66,23 +64,35 @@ def log_density(points: Array, queries: Array, fixed: Array, weight: Array) -> t
     return jnp.where(better, normal, nearby), found
 
 
-def _whitener(scaled: Array) -> Array:
-    """The matrix [V, V] that gives standardised points [S, V] unit covariance."""
+def standardise(points: Array) -> tuple[Array, Array]:
+    """Points [S, V] with zero mean and unit variance, and their scales, which are 1 if constant."""
+    offsets = points - points[0]  # A constant column then has no rounding error to be scaled up.
+    centred = offsets - offsets.mean(0)
+    variance = jnp.mean(centred**2, 0)
+    scale = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+    return centred / scale, scale
+
+
+def whitener(scaled: Array, thinnest: float = _THINNEST) -> Array:
+    """The matrix [V, V] that gives standardised points [S, V] unit covariance.
+
+    It magnifies no direction by more than 1 / `thinnest`.
+    """
     count, size = scaled.shape
     if size == 1:
         return jnp.ones((1, 1))
     # The covariance itself would round away a direction that is a thousand times thinner.
-    root = jnp.linalg.qr(jnp.vstack([scaled / count**0.5, _THINNEST * jnp.eye(size)]), "r")
+    root = jnp.linalg.qr(jnp.vstack([scaled / count**0.5, thinnest * jnp.eye(size)]), "r")
     return jax.scipy.linalg.solve_triangular(root, jnp.eye(size))
 
 
-def _log_volumes(whitener: Array, fixed: Array) -> Array:
-    """How much `whitener` magnifies the coordinates that are not `fixed` [I, V], in logarithms."""
-    if len(whitener) == 1:
+def _log_volumes(whitening: Array, fixed: Array) -> Array:
+    """How much `whitening` magnifies the coordinates that are not `fixed` [I, V], in logarithms."""
+    if len(whitening) == 1:
         return jnp.zeros(len(fixed))
 
     def of(fixed: Array) -> Array:
-        columns = jnp.vstack([whitener.T * ~fixed, jnp.diag(fixed.astype(whitener.dtype))])
+        columns = jnp.vstack([whitening.T * ~fixed, jnp.diag(fixed.astype(whitening.dtype))])
         return jnp.log(abs(jnp.diag(jnp.linalg.qr(columns, "r")))).sum()
 
     return jax.vmap(of)(fixed)

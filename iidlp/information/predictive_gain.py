@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from iidlp.base import blocks, compiling, trees
 from iidlp.base.types import Array, Design, Draws, Hidden, Key
-from iidlp.information import estimate
+from iidlp.information import copula, estimate, own
 from iidlp.information.estimate import PerPerson
 from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
@@ -34,8 +34,7 @@ def answer_table(key: Key, behaviour: Behaviour, draws: Hidden, design: Design) 
 
     def simulated(key: Key, index: Array) -> Array:
         answer = behaviour(trees.take(draws, index), design).sample(seed=key)
-        logs = jax.vmap(lambda one: answers.log_probability(behaviour(one, design), answer))(draws)
-        return jax.nn.log_softmax(jnp.maximum(logs, answers.IMPOSSIBLE))
+        return jax.nn.log_softmax(own.log_likelihoods(behaviour, draws, design, answer))
 
     sources = jnp.arange(_LEVELS) * trees.length(draws, "draws") // _LEVELS
     return jax.nn.softmax(jax.vmap(simulated)(jax.random.split(key, _LEVELS), sources), axis=0)
@@ -63,38 +62,67 @@ def epig(
     *,
     memory: int | None = None,
 ) -> Array:
-    """The EPIG [D, N] of each person's answer to each design, in nats per target answer.
+    """The expected predictive information gain (EPIG) of each person's answer to each design.
 
-    It is exact for the given draws if answers can be enumerated, and differentiable in the designs.
+    It is the mutual information between that answer and a target answer, averaged over the targets
+    (Bickford Smith et al., 2023), and is differentiable in the designs. If answers can be
+    enumerated it is exact for the given draws. Otherwise each target gives the larger of two
+    estimates: one from a table of 16 simulated answers, which can show any kind of dependence but
+    only up to log 16, and one from a Gaussian copula, which holds to about 6 nats for each part of
+    an answer.
 
     Args:
         key: Seeds the simulated answers that stand for continuous ones.
         behaviour: Any behaviour.
-        draws: The cohort's hidden parameters [S, N].
+        draws: The cohort's hidden parameters [S, N, ...].
         designs: [D, ...], or a `PerPerson` of [D, N, ...].
-        target_draws: The target people's hidden parameters under the same weights [S, M].
+        target_draws: The target people's hidden parameters under the same weights [S, M, ...].
         target_designs: The design that each target person would answer [M, ...].
         memory: Bytes per block. The default follows the device.
+
+    Returns:
+        The gains [D, N], in nats per target answer.
+
+    >>> draws, price = {"valuation": jnp.array([[1.0], [9.0]])}, jnp.array([5.0])
+    >>> sure = iidlp.posted_price.fix(sharpness=9.0)  # One answer gives the other away.
+    >>> round(float(iidlp.epig(jax.random.key(0), sure, draws, price, draws, price)[0, 0]), 3)
+    0.693
     """
     _, people = estimate.cohort_shape(draws)
     count = trees.length((draws, target_draws), "draws and target draws")
     draws, target_draws = estimate.by_person(draws), estimate.by_person(target_draws)
     targets = trees.length((target_draws, target_designs), "target people and target designs")
     key, target_key = jax.random.split(key)
-    tables = jax.vmap(functools.partial(answer_table, behaviour=behaviour))(
-        key=jax.random.split(target_key, targets), draws=target_draws, design=target_designs
-    )
+    each_target = jax.random.split(target_key, targets), target_draws, target_designs
+    tables = jax.vmap(lambda key, *person: answer_table(key, behaviour, *person))(*each_target)
     target_marginal, target_contrasts = contrasts(tables.reshape(-1, count))
+    item_bytes = 8 * tables.shape[1] * (count + len(target_marginal))
+    target_signals = None
+    if not answers.count_answers(answers.probe(behaviour, trees.take(target_designs, 0))):
+        signal_bytes = own.own_bytes(behaviour, target_draws, target_designs)
+        item_bytes += signal_bytes
+        target_signals = blocks.map_blocks(
+            lambda target: copula.signal_of(target[0], behaviour, *target[1:]),
+            each_target,
+            signal_bytes,
+            memory,
+        )
 
     def one(person: tuple[Hidden, Design]) -> Array:
-        marginal, own = contrasts(answer_table(key, behaviour, *person))
+        marginal, deviations = contrasts(answer_table(key, behaviour, *person))
         apart = marginal[:, None] * target_marginal
         # Σ p log(p / apart), in terms of p / apart - 1, which a small gain does not round away.
-        excess = jnp.matmul(own, target_contrasts.T, precision="highest") * jax.lax.rsqrt(apart)
+        excess = jnp.matmul(deviations, target_contrasts.T, precision="highest") * jax.lax.rsqrt(
+            apart
+        )
         excess = jnp.maximum(excess, 1e-6 - 1)
-        return jnp.sum(apart * ((1 + excess) * jnp.log1p(excess) - excess)) / targets
-
-    item_bytes = 8 * tables.shape[1] * (count + len(target_marginal))
+        terms = apart * ((1 + excess) * jnp.log1p(excess) - excess)
+        if target_signals is None:
+            return terms.sum() / targets
+        with jax.default_matmul_precision("highest"):
+            signal = copula.signal_of(key, behaviour, *person)
+            modelled = jax.vmap(copula.mutual_information, (None, 0))(signal, target_signals)
+        return jnp.maximum(blocks.sum_axis(terms, 0).reshape(targets, -1).sum(1), modelled).mean()
 
     def each(design: Design) -> Array:
         cohort = draws, estimate.for_each_person(design, people)

@@ -1,19 +1,17 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import special
 
 import iidlp
-from iidlp.information.own import own_eig
 from tests.helpers import (
     KEY,
     central_difference,
     choice_probabilities,
-    measurement,
     random_designs,
     random_draws,
 )
+from tests.information.answer_kinds import KINDS
 
 
 @pytest.mark.parametrize("options", [2, 3])
@@ -42,17 +40,29 @@ def test_epig_is_the_mean_mutual_information_with_the_targets(options):
     )
 
 
-def test_continuous_answers_are_near_their_closed_forms():
-    """For y ~ N(θ d, 1) the EIG is ½ log(1 + d²), and two answers share -½ log(1 - ρ²)."""
-    levels = stats.norm.ppf((np.arange(400) + 0.5) / 400)
-    designs, keys = np.array([0.5, 1.0, 2.0]), jax.random.split(KEY, 50)
-    draws = {"level": levels[:, None]}
-    shared = jax.vmap(lambda key: iidlp.epig(key, measurement, draws, designs, draws, np.ones(1)))(
-        keys
+@pytest.mark.parametrize(
+    ("name", "power"), [("normal", 1), ("lognormal", 1), ("three readings", 14)]
+)
+def test_continuous_answers_share_what_their_correlation_implies(name, power):
+    """Two answers that each measure the level share -½ log(1 - ρ²), far above log 16."""
+    behaviour, designs = KINDS[name][0], np.array([0.5, 2.0, 10.0, 100.0])
+
+    def shared(designs, key, others=0.0):
+        level, other = jax.random.normal(key, (2, 128, 1))
+        target = {"level": np.sqrt(1 - others) * level + np.sqrt(others) * other}
+        return iidlp.epig(key, behaviour, {"level": level}, designs, target, np.array([100.0]))[
+            :, 0
+        ]
+
+    def exact(designs, others=0.0):
+        own, target = (power * d**2 / (1 + power * d**2) for d in (designs, 100.0))
+        return -np.log1p(-own * target * (1 - others)) / 2
+
+    keys = jax.random.split(jax.random.key(1), 24)
+    for others in (0.0, 0.2):
+        values = jax.vmap(lambda key, others=others: shared(designs, key, others))(keys)
+        np.testing.assert_allclose(values.mean(0), exact(designs, others), rtol=0.1, atol=0.03)
+    slopes = jax.vmap(jax.grad(lambda d, key: shared(d, key).sum()), (None, 0))(designs, keys)
+    np.testing.assert_allclose(
+        slopes.mean(0), central_difference(lambda d: exact(d).sum(), designs), rtol=0.3
     )
-    expected = -np.log1p(-(designs**2) / (1 + designs**2) / 2) / 2
-    np.testing.assert_allclose(shared.mean(0)[:, 0], expected, rtol=0.25)
-    gains = jax.vmap(
-        lambda key: own_eig(key, measurement, {"level": jnp.array(levels)}, 1.0).value
-    )(keys)
-    assert gains.mean() == pytest.approx(np.log(2) / 2, rel=0.2)
