@@ -13,7 +13,7 @@ import pandas as pd
 from absl import app
 
 from iidlp import study
-from iidlp.study.replaying import Split
+from iidlp.study.report.replay import Split
 
 _NAMES = {"delay_days": "t_ll", "amount_now": "r_ss", "amount_later": "r_ll"}
 

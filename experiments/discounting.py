@@ -17,7 +17,8 @@ import iidlp
 from experiments import launch
 from iidlp import study
 from iidlp.cli import runtime
-from iidlp.study import tables
+from iidlp.models.parameters import Parameters
+from iidlp.study.data.tables import table_files
 
 _RELATIVE = flags.DEFINE_bool("relative", False, "Use the behaviour below, not the ready one.")
 _MEDIUM = 55.0  # dollars, the middle of Kirby's three sizes of reward
@@ -73,10 +74,10 @@ def _uniform(low: float, high: float, raw: jax.Array) -> jax.Array:
 def flat_population(behaviour: iidlp.Behaviour) -> tuple[iidlp.Model, iidlp.Individuals]:
     """People whose parameters are uniform on their ranges, whatever their context."""
     ranges = FLAT_RANGES[behaviour]
-    constraints = tuple((name, functools.partial(_uniform, *ends)) for name, ends in ranges.items())
+    declared = Parameters.of({n: functools.partial(_uniform, *ends) for n, ends in ranges.items()})
     careless = iidlp.with_lapse(behaviour).fix(lapse=FLAT_LAPSE)
     structure = iidlp.Structure(**dict.fromkeys(ranges, "shared"))
-    model = iidlp.Model(dataclasses.replace(careless, constraints=constraints), structure)
+    model = iidlp.Model(dataclasses.replace(careless, declared=declared), structure)
     zeros = iidlp.Point(model.init(jax.random.key(0), jnp.zeros((1, 1))))
     return model, iidlp.Individuals(zeros, dict.fromkeys(ranges, 1.0))
 
@@ -94,7 +95,7 @@ def _arm(folder: Path, data: str, name: str, seed: int) -> pd.DataFrame:
         else:
             rows = run(spec | {"context": []}, rules=["adaptive"]).people
             rows["rule"] += " without context"
-        tables.write(rows, path)
+        table_files.write(rows, path)
     return pd.read_parquet(path)
 
 

@@ -14,7 +14,7 @@ from absl import app, flags
 from experiments import launch, simulated
 from iidlp import study
 from iidlp.cli import runtime
-from iidlp.study import tables
+from iidlp.study.data.tables import table_files
 
 _PEOPLE = flags.DEFINE_integer("people", 150, "In each table.", lower_bound=2)
 _ANSWERS = flags.DEFINE_integer("answers", 16, "By each person.", lower_bound=1)
@@ -27,7 +27,7 @@ def _one_fit(folder: Path, name: str, seed: int) -> pd.DataFrame:
         table = case.table(seed, _PEOPLE.value, _ANSWERS.value)
         report, truth = study.fit(case.spec, table, held_out=0, seed=seed), case.quantities()
         rows = report.estimates.loc[list(truth)].assign(truth=list(truth.values())).reset_index()
-        tables.write(
+        table_files.write(
             rows.assign(behaviour=name, seed=seed, reliable=report.facts["reliable"]), path
         )
     return pd.read_parquet(path)

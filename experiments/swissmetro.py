@@ -10,7 +10,7 @@ from absl import app, flags
 from experiments import launch
 from iidlp import study
 from iidlp.cli import runtime
-from iidlp.study.fitting import clustered_error
+from iidlp.study.report.table_fit import clustered_error
 
 _SPLITS = flags.DEFINE_integer("splits", 5, "Disjoint fifths of the people to test on.", 1, 5)
 

@@ -2,7 +2,10 @@
 
 import sys
 
-from iidlp.cli.main import main
+from iidlp.host import plugins
 
 if __name__ == "__main__":
+    plugins.leave_current_folder()  # before a file there can stand in for a library
+    from iidlp.cli.main import main
+
     sys.exit(main())

@@ -17,8 +17,9 @@ import pytest
 
 import iidlp
 from iidlp.cli import main, sweeps
-from iidlp.study import example, fitting
-from iidlp.study.spec import load_spec
+from iidlp.study import example
+from iidlp.study.data.spec import load_spec
+from iidlp.study.report import table_fit
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"(?:Save this as `(\S+)`:\n\n)?```(python|sh|toml|bash)\n(.*?)```", re.DOTALL)
@@ -62,7 +63,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         elif language == "python":
             exec(code, names)
         elif language == "toml":
-            fitting.prepare(load_spec(tomllib.loads(code)))
+            table_fit.prepare(load_spec(tomllib.loads(code)))
         elif language == "bash":
             subprocess.run(["bash", "-n"], input=code, text=True, check=True)
         else:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from benchmarks.problem import Call
 from benchmarks.sides.ours import compiled
-from iidlp.inference import noise
+from iidlp.inference.weight_space import noise
 
 _SIDE, _VALUES, _REPEATS = 1024, 2**16, 200
 

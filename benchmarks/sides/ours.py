@@ -37,7 +37,7 @@ def inputs(designs: int, people: int) -> tuple[iidlp.Belief, Tree]:
     """A belief about the cohort, and the candidates."""
     q = iidlp.MeanField(weights(), jax.tree.map(lambda leaf: abs(leaf) / 2, weights()))
     options = np.pad(problem.portfolios(designs)[:, None], [(0, 0), (0, 1), (0, 0)])
-    return iidlp.Belief(MODEL, q, problem.contexts(people)), options
+    return iidlp.Belief(MODEL, q, problem.contexts(people)).for_scoring(), options
 
 
 def summed(designs: int, people: int = problem.PEOPLE, draws: int = problem.DRAWS) -> Call:

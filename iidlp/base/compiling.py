@@ -29,6 +29,13 @@ _LEAST_OPERATIONS = 1000
 """What even the smallest program counts for, since compiling and holding it has a fixed cost."""
 
 
+OPTIONS: dict[str, object] = {}
+"""The compiler's options for the library's own programs."""
+if jax.version.__version_info__ < (0, 12, 2):
+    # On a CPU these versions hand sums to YNNPACK, which gets some wrong (JAX issue 39103).
+    OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+
+
 class _Program(NamedTuple):
     function: jax.stages.Wrapped  # jitted, and called with one structure and set of shapes
     operations: int
@@ -84,10 +91,10 @@ def jit(function: Callable[_P, _R], static_argnames: str | Sequence[str] = ()) -
     names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
     places = [i for i, name in enumerate(inspect.signature(function).parameters) if name in names]
 
-    def fresh() -> jax.stages.Wrapped:
+    def fresh(inside: bool) -> jax.stages.Wrapped:
         # JAX files programs under the function's identity, so each signature gets its own.
         own = functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
-        return jax.jit(own, static_argnames=names)
+        return jax.jit(own, static_argnames=names, compiler_options=None if inside else OPTIONS)
 
     @functools.wraps(function)
     def bounded(*args: _P.args, **kwargs: _P.kwargs) -> _R:
@@ -95,15 +102,22 @@ def jit(function: Callable[_P, _R], static_argnames: str | Sequence[str] = ()) -
         fixed = tuple(traced.pop(str(name), None) for name in (*places, *names))
         leaves, structure = jax.tree.flatten(traced)
         signature = function, fixed, structure, tuple(map(np.shape, leaves))
-        inside = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+        inside = _transforming()
         programs = _TRANSFORMED if inside else _CALLED
         if (program := programs.find(signature)) is None:
-            jitted = fresh()
+            jitted = fresh(inside)
             size = _operations(jitted.trace(*args, **kwargs).jaxpr.jaxpr)
             program = programs.keep(signature, _Program(jitted, max(size, _LEAST_OPERATIONS)))
         return program.function(*args, **kwargs)
 
     return bounded
+
+
+def _transforming() -> bool:
+    """Whether the caller runs under `jit`, `vmap` or `grad`, where JAX may refuse options."""
+    current = jax.extend.core.get_opaque_trace_state()
+    with jax.core.eval_context():
+        return current != jax.extend.core.get_opaque_trace_state()
 
 
 def _operations(jaxpr: jax.extend.core.Jaxpr) -> int:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-import operator
+import numbers
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -17,7 +17,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-def static(default: Any) -> Any:
+def static(default: object = dataclasses.MISSING) -> Any:
     """A dataclass field that is part of the compiled program, not an input to it."""
     return dataclasses.field(default=default, metadata={"pytree_node": False})
 
@@ -26,9 +26,19 @@ def require_counts(settings: object, *names: str) -> None:
     """Raises unless each named field is a positive integer."""
     for name in names:
         value = getattr(settings, name)
-        if not hasattr(value, "__index__") or operator.index(value) < 1:
+        if not isinstance(value, numbers.Integral) or value < 1:
             raise ValueError(
                 f"{type(settings).__name__}.{name} must be a positive integer, not {value!r}"
+            )
+
+
+def require_scales(settings: object, *names: str) -> None:
+    """Raises unless each named field holds finite numbers that are not negative."""
+    for name in names:
+        value = getattr(settings, name)
+        if not np.all(np.isfinite(value) & (np.asarray(value) >= 0)):
+            raise ValueError(
+                f"{type(settings).__name__}.{name} must be finite and at least 0, not {value!r}"
             )
 
 
@@ -107,7 +117,7 @@ def converting(*names: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     return decorate
 
 
-def as_pytree(function: Callable[..., Any] | None) -> Any:
+def as_pytree(function: Tree) -> Tree:
     """Wraps a plain function so that it can be an argument of a jitted one."""
     is_leaf = jax.tree_util.all_leaves([function])
     return jax.tree_util.Partial(function) if is_leaf and callable(function) else function

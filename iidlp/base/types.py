@@ -8,7 +8,7 @@ import jax
 Array: TypeAlias = jax.Array
 Key: TypeAlias = jax.Array
 """A typed or a raw PRNG key."""
-Rate: TypeAlias = float | jax.Array
+Scalar: TypeAlias = float | jax.Array
 """A setting that is traced, so that one compiled function serves every value of it."""
 Tree: TypeAlias = Any
 """A pytree of arrays."""
@@ -17,10 +17,10 @@ Design: TypeAlias = Tree
 Answer: TypeAlias = Tree
 """What a person replies. For a choice, the index of the option."""
 Weights: TypeAlias = Tree
-"""A network's parameters, the paper's θ."""
+"""A network's trainable arrays, the paper's θ."""
 Hidden: TypeAlias = dict[str, jax.Array]
 """Hidden parameters by name."""
 Draws: TypeAlias = dict[str, jax.Array]
-"""Draws of a cohort's hidden parameters by name, each [S, N]."""
+"""Draws of a cohort's hidden parameters by name, each [S, N, *shape]."""
 Sampler: TypeAlias = Callable[[Key, int], Draws]
 """Maps a key and a count to that many independent draws."""

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from iidlp.study import tables, workbooks
+from iidlp.study.data.tables import table_files, workbooks
 
 
 def claim(outputs: Sequence[str | Path | None], overwrite: bool, *inputs: str | None) -> None:
     """Refuses, before any work is done, to write where that would lose something or must fail."""
     taken = {workbooks.split_sheet(name)[0].resolve() for name in inputs if name}
     for name in filter(None, outputs):
-        tables.require_writable_kind(Path(name))
+        table_files.require_writable_kind(Path(name))
         path = Path(name).expanduser().resolve()
         if path in taken:
             raise ValueError(f"{name} is another of this command's files: choose another name")
@@ -31,6 +31,6 @@ def claim(outputs: Sequence[str | Path | None], overwrite: bool, *inputs: str | 
 def emit(frame: pd.DataFrame, out: str | None) -> None:
     """Writes a table to the file `out`, or else to standard output."""
     if out:
-        tables.write(frame, out)
+        table_files.write(frame, out)
     else:
-        sys.stdout.write(tables.as_csv(frame))
+        sys.stdout.write(table_files.as_csv(frame))

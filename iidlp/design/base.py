@@ -19,10 +19,10 @@ from iidlp.base import trees
 from iidlp.base.status import Status, flag
 from iidlp.base.types import Array, Design, Key, Tree
 from iidlp.design.period import Period
-from iidlp.inference.fitting import Feature
+from iidlp.inference.base import Feature
 from iidlp.information.estimate import Estimate, PerPerson
 from iidlp.models.history import History
-from iidlp.models.model import Model
+from iidlp.population.model import Model
 
 
 class Part(struct.PyTreeNode):

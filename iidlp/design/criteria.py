@@ -1,8 +1,5 @@
 """The scores that methods give to candidates."""
 
-from collections.abc import Callable
-
-import distrax
 import jax
 import jax.numpy as jnp
 
@@ -11,12 +8,11 @@ from iidlp.base.trees import static
 from iidlp.base.types import Array, Design, Hidden, Key
 from iidlp.design.base import Criterion
 from iidlp.design.period import Period
-from iidlp.inference.fitting import Feature
+from iidlp.inference.base import Feature
 from iidlp.information import enumerated, estimate, nested
-from iidlp.information.estimate import Estimate, PerPerson
+from iidlp.information.estimate import Estimate
 from iidlp.information.own import own_bytes, own_eig
 from iidlp.information.predictive_gain import epig
-from iidlp.models import answers, choice
 
 ESTIMATORS = ("summed", "per_person", "shared", "nested")
 
@@ -57,20 +53,20 @@ class InformationGain(Criterion):
 
     def __call__(self, key: Key, period: Period) -> Estimate:
         """The EIG of each candidate."""
-        behaviour, candidates = period.behaviour, period.candidates
+        behaviour, candidates, draw = period.behaviour, period.candidates, period.draw.for_scoring()
         if self.estimator == "nested":
             return nested.nested_eig(
-                key, behaviour, period.draw, candidates, outer=self.draws, inner=self.inner_draws
+                key, behaviour, draw, candidates, outer=self.draws, inner=self.inner_draws
             )
         if self.estimator == "shared":
             draw_key, answer_key = jax.random.split(key)
             total = self.draws + self.inner_draws
-            draws = period.draw(draw_key, total)
+            draws = draw(draw_key, total)
             cut = max(1, trees.length(draws, "draws") * self.draws // total)
             outer, inner = trees.take(draws, slice(cut)), trees.take(draws, slice(cut, None))
             return nested.shared_nested_eig(answer_key, behaviour, outer, inner, candidates).lower
         eig = enumerated.summed_eig if self.estimator == "summed" else enumerated.per_person_eig
-        return eig(behaviour, period.draw(key, self.draws), candidates)
+        return eig(behaviour, draw(key, self.draws), candidates)
 
 
 class PredictiveGain(Criterion):
@@ -112,67 +108,15 @@ class PredictiveGain(Criterion):
             population, size = trees.as_float(self.contexts), jnp.asarray(len(self.contexts))
             contexts = population[(place / self.targets * size).astype(int)]
         if self.designs is None:
-            designs = period.spread_given(self.targets)
+            designs = period.repeated_given(self.targets)
         else:
-            designs = estimate.spread(self.designs, self.targets)
+            designs = estimate.repeated(self.designs, self.targets)
         designs = trees.take(designs, jax.random.permutation(pair_key, self.targets))
         draws = period.draw.joined_by(contexts)(draw_key, self.draws)
         own, targets = (
             trees.take(draws, (slice(None), part)) for part in (slice(people), slice(people, None))
         )
         return epig(answer_key, period.behaviour, own, period.candidates, targets, designs)
-
-
-class PredictiveEntropy(Criterion):
-    """PreEntropy: the entropy of each person's answer under one set of weights."""
-
-    needs = Feature.ESTIMATE
-    handles_padding = True
-
-    def __call__(self, key: Key, period: Period) -> Array:
-        """Scores [D, N]."""
-
-        def entropy(answer: distrax.Distribution) -> Array:
-            if answers.count_answers(answer) is None:
-                return answer.entropy()
-            return answers.probabilities_and_entropy(answer)[1]
-
-        return _under_one_draw(entropy, key, period)
-
-
-class LeastConfidence(Criterion):
-    """MinMaxPro: minus the log-probability of each person's likeliest answer."""
-
-    needs = Feature.ESTIMATE
-    handles_padding = True
-    enumerates = True
-
-    def __call__(self, key: Key, period: Period) -> Array:
-        """Scores [D, N]."""
-        return _under_one_draw(lambda answer: -answers.log_probabilities(answer).max(), key, period)
-
-
-class AttributeSum(Criterion):
-    """Σₖ weights · attributes of option k: MaxMean has weights (1, 0) and MaxVar (0, 1)."""
-
-    weights: tuple[float, ...]
-
-    handles_padding = True
-
-    def __call__(self, key: Key, period: Period) -> Array:
-        """Scores [D], or [D, N] if candidates differ by person."""
-        candidates, axes = period.candidates, 3
-        if isinstance(candidates, PerPerson):
-            candidates, axes = candidates.designs, 4
-        options = jnp.zeros(())
-        if isinstance(candidates, choice.Menu | jax.Array):
-            options = choice.offered(candidates)
-        if options.ndim != axes or options.shape[-1] != len(self.weights):
-            raise ValueError(
-                f"this rule needs designs of shape [options, {len(self.weights)}], but the "
-                f"candidates have shape {jax.tree.map(jnp.shape, candidates)}"
-            )
-        return jnp.sum(options * jnp.array(self.weights), (-2, -1))
 
 
 class OwnInformation(Criterion):
@@ -234,17 +178,3 @@ class RandomScores(Criterion):
 
 own_information = OwnInformation()
 random_scores, random_scores_per_person = RandomScores(), RandomScores(per_person=True)
-
-
-def _under_one_draw(
-    statistic: Callable[[distrax.Distribution], Array], key: Key, period: Period
-) -> Array:
-    hidden, people = trees.take(period.draw(key, 1), 0), len(period.contexts)
-
-    def person(hidden: Hidden, design: Design) -> Array:
-        return statistic(period.behaviour(hidden, design))
-
-    def score(design: Design) -> Array:
-        return jax.vmap(person)(hidden, estimate.for_each_person(design, people))
-
-    return blocks.map_blocks(score, period.candidates, 64 * people, None)

@@ -14,19 +14,22 @@ from flax import struct
 from iidlp.base import compiling, trees
 from iidlp.base.status import Status, flag, raise_for_status
 from iidlp.base.types import Answer, Array, Design, Key, Tree
-from iidlp.design import arrivals, padding
+from iidlp.design import inputs, padding
 from iidlp.design.base import Policy
-from iidlp.design.choosing import Diagnostics, choose
 from iidlp.design.method import Method
 from iidlp.design.padding import Sizes
 from iidlp.design.period import Period
+from iidlp.design.proposal import Diagnostics, choose
 from iidlp.design.questions import FAILED, Questions
-from iidlp.inference.fitting import Feature, Fit, FitInfo, Inference, warn_for_sampling
-from iidlp.inference.posteriors import Point, Samples
-from iidlp.information.estimate import PerPerson, spread
+from iidlp.inference.base import Feature, Fit, FitInfo, Learner
+from iidlp.inference.fitting import warn_for_sampling
+from iidlp.inference.posteriors import NoPosterior
+from iidlp.inference.target import Target
+from iidlp.information.estimate import PerPerson, repeated
 from iidlp.models import answers as answer_kinds
 from iidlp.models.history import History, check_history, make_history
-from iidlp.models.model import Model
+from iidlp.population.base import EXAMPLE_DESIGNS, Examples
+from iidlp.population.model import Model
 
 
 class State(struct.PyTreeNode):
@@ -44,7 +47,7 @@ class State(struct.PyTreeNode):
         policy_state: The policy's own state, or None.
 
     >>> model = iidlp.Model(iidlp.posted_price)
-    >>> pilot = iidlp.make_history(jnp.zeros((2, 1)), [5.0, 9.0], [1, 0])
+    >>> pilot = iidlp.make_history(None, [5.0, 9.0], [1, 0])
     >>> int(iidlp.init(jax.random.key(0), model, iidlp.get_method("Random"), pilot).asked)
     2
     """
@@ -81,7 +84,7 @@ def init(
             cannot be enumerated.
 
     >>> model = iidlp.Model(iidlp.posted_price)
-    >>> history = iidlp.empty_history(model, context=jnp.zeros(1), design=0.0)
+    >>> history = iidlp.empty_history(model, design=0.0)
     >>> int(iidlp.init(jax.random.key(0), model, iidlp.get_method("Random"), history).history.size)
     0
     """
@@ -89,7 +92,8 @@ def init(
         raise ValueError("init takes a key, a Model, a Method or a Policy, and a history")
     method = Method.of(method)
     if method.inference is None:
-        method.require(*_offered_by(fit))
+        source = "the given fit" if fit else "a method without inference or a given fit"
+        method.require(Feature.of(fit.posterior) if fit else Feature.NONE, source)
     state = _init(key, model, method, history, fit)
     raise_for_status(state.status)
     return state
@@ -98,7 +102,7 @@ def init(
 def propose(
     key: Key,
     state: State,
-    contexts: Array,
+    contexts: Array | None = None,
     candidates: Design | PerPerson | None = None,
     *,
     people: Array | None = None,
@@ -115,7 +119,8 @@ def propose(
     Args:
         key: Seeds the fit and the policy.
         state: From `init`, `propose` or `observe`.
-        contexts: The respondents who have arrived [N, F].
+        contexts: The respondents who have arrived [N, F]. Without contexts it is None, and there is
+            one respondent, or one for each of `people`.
         candidates: The designs on offer [D, ...], or a `PerPerson` of [D, N, ...]. If the
             method searches for designs, these are examples of those whose answers matter. A policy
             that makes its own designs needs none.
@@ -132,14 +137,14 @@ def propose(
 
     >>> key, model = jax.random.key(0), iidlp.Model(iidlp.posted_price)
     >>> method = iidlp.Method(None, lambda key, period: -period.candidates)
-    >>> state = iidlp.init(key, model, method, iidlp.empty_history(model, jnp.zeros(1), 0.0))
-    >>> state, questions, _ = iidlp.propose(key, state, jnp.zeros((1, 1)), [5.0, 9.0])
+    >>> state = iidlp.init(key, model, method, iidlp.empty_history(model, design=0.0))
+    >>> state, questions, _ = iidlp.propose(key, state, candidates=[5.0, 9.0])
     >>> questions.design.tolist()
     [5.0]
     """
     model, method, history = state.model, state.method, state.history
     known = trees.is_known((key, state, contexts, candidates, people, pending, allowed))
-    cohort = arrivals.Arrivals(contexts, candidates, people, pending or None, allowed)
+    cohort = inputs.Inputs(contexts, candidates, people, pending or None, allowed)
     cohort = cohort.converted(state.next_person, known)
     searches = method.chooser.searches
     cohort.check(history, questions, searches)
@@ -158,10 +163,12 @@ def propose(
     fit, info, status = state.fit, None, np.int32(0)
     if refit and method.inference is not None:
         # The fit is compiled apart, so that a cohort of a new size does not compile it again.
-        preview = _with_preview(history, cohort.contexts, cohort.candidates, sizes)
-        if method.policy is None:  # No gradient passes through scores, and a fit may have none.
-            preview = preview if known else jax.lax.stop_gradient(preview)
-        fit, info, status = _update(fit_key, model, method.inference, fit, preview)
+        seen = history, _examples(history, cohort.contexts, cohort.candidates, sizes)
+        if method.policy is None and not known:
+            seen = jax.lax.stop_gradient(
+                seen
+            )  # None passes through scores, and a fit may have none.
+        fit, info, status = _update(fit_key, model, method.inference, fit, *seen)
     period = Period(
         model,
         method.inference,
@@ -206,7 +213,9 @@ def refit(key: Key, state: State) -> State:
         raise ValueError("this method fits no model: call iidlp.fit on state.history")
     if trees.is_known(state.history) and not np.any(state.history.mask):
         return state
-    fit, info, status = _update(key, state.model, state.method.inference, state.fit, state.history)
+    history, learner = state.history, state.method.inference
+    examples = _examples(history)
+    fit, info, status = _update(key, state.model, learner, state.fit, history, examples)
     raise_for_status(status)
     warn_for_sampling(info)
     return state.replace(fit=fit, status=state.status | status)
@@ -255,15 +264,6 @@ def observe(
     return state.replace(history=history, status=faults)
 
 
-def _offered_by(fit: Fit | None) -> tuple[Feature, str]:
-    """What a fit that no learner updates can offer, and its name in errors."""
-    if fit is None or fit.posterior is None:
-        return Feature.NONE, "a method without inference or a given fit"
-    stored = Feature.ESTIMATE | Feature.UNCERTAINTY
-    offers = {Point: Feature.ESTIMATE, Samples: stored}
-    return offers.get(type(fit.posterior), stored | Feature.FRESH_DRAWS), "the given fit"
-
-
 @compiling.jit
 def _init(key: Key, model: Model, method: Method, history: History, fit: Fit | None) -> State:
     if method.chooser.enumerates:
@@ -271,7 +271,8 @@ def _init(key: Key, model: Model, method: Method, history: History, fit: Fit | N
             answer_kinds.probe(model.behaviour, trees.take(history.design, 0))
         )
     if fit is None:
-        fit = Fit(None) if method.inference is None else method.inference.init(key, model, history)
+        learner = method.inference
+        fit = learner.init(key, Target.of(model, history)) if learner else Fit(NoPosterior())
     filled = jnp.arange(history.capacity) < history.size
     next_person = jnp.max(history.person, where=filled, initial=-1) + 1
     status = check_history(model.behaviour, history)
@@ -286,29 +287,28 @@ def _init(key: Key, model: Model, method: Method, history: History, fit: Fit | N
 
 @compiling.jit
 def _update(
-    key: Key, model: Model, inference: Inference, fit: Fit, history: History
+    key: Key, model: Model, learner: Learner, fit: Fit, history: History, examples: Examples
 ) -> tuple[Fit, FitInfo, Array]:
-    fit, info = inference.update(key, model, fit, history)
+    fit, info = learner.update(key, Target.of(model, history, examples), fit)
     return fit, info, info.status
 
 
 @compiling.jit
-def _with_preview(
-    history: History, contexts: Array, candidates: Design | None, sizes: Sizes | None
-) -> History:
-    """Until someone answers, inference sees the cohort and the candidates as unanswered rows.
-
-    That tells it the units of both before the first question.
-    """
-    rows = jnp.arange(history.capacity) % (len(contexts) if sizes is None else sizes.people)
-    designs = (
-        history.design
-        if candidates is None
-        else spread(candidates, history.capacity, sizes.designs if sizes else None)
-    )
-    preview = contexts[rows], designs
-    context, design = trees.select(history.mask.any(), (history.context, history.design), preview)
-    return history.replace(context=context, design=design)
+def _examples(
+    history: History,
+    contexts: Array | None = None,
+    candidates: Design | None = None,
+    sizes: Sizes | None = None,
+) -> Examples:
+    """What a prior takes its units from: the answered rows or, while there are none, the cohort."""
+    seen = first = Examples.of(history)
+    if contexts is not None:
+        rows = jnp.arange(history.capacity) % (sizes.people if sizes else len(contexts))
+        first = first._replace(contexts=contexts[rows])
+    if candidates is not None:
+        designs = repeated(candidates, EXAMPLE_DESIGNS, sizes.designs if sizes else None)
+        first = first._replace(designs=designs)
+    return trees.select(history.mask.any(), seen, first)
 
 
 class _Progress(NamedTuple):

@@ -4,11 +4,11 @@ from flax import struct
 
 from iidlp.base.trees import static
 from iidlp.design.base import Criterion, Part, Policy, Selection, adopt_functions
-from iidlp.design.scoring import ScoreAndSelect
-from iidlp.design.search import Search
-from iidlp.design.selection import Rank
+from iidlp.design.greedy import ScoreAndSelect
+from iidlp.design.search.candidates import Search
+from iidlp.design.selection.rank import Rank
 from iidlp.design.stopping import Stopping
-from iidlp.inference.fitting import Feature, Inference
+from iidlp.inference.base import Feature, Learner
 
 _WANTED = {
     Feature.ESTIMATE: "an estimate of the weights",
@@ -42,7 +42,7 @@ class Method(struct.PyTreeNode):
     does not give
     """
 
-    inference: Inference | None = None
+    inference: Learner | None = None
     criterion: Criterion | None = None
     selection: Selection = Rank()
     opening: int | None = static(None)

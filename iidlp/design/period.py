@@ -9,14 +9,14 @@ from iidlp.base.trees import static
 from iidlp.base.types import Array, Design, Draws, Key
 from iidlp.design.padding import Sizes
 from iidlp.design.questions import Questions
-from iidlp.inference.fitting import Fit, Inference
+from iidlp.inference.base import Fit, Learner
 from iidlp.inference.people import draw_people
 from iidlp.inference.posteriors import Posterior
 from iidlp.inference.predictive import draw_hidden
-from iidlp.information.estimate import PerPerson, spread
+from iidlp.information.estimate import PerPerson, repeated
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.history import History
-from iidlp.models.model import Model
+from iidlp.population.model import Model
 
 _NEW_RESPONDENT = jnp.iinfo(jnp.int32).min  # Numbers from here up name nobody in a history.
 
@@ -56,6 +56,10 @@ class Belief(struct.PyTreeNode):
             people = jnp.where(self.present, people, _NEW_RESPONDENT)
         return self.without_padding(draw_people(*cohort, people, self.history, count))
 
+    def for_scoring(self) -> "Belief":
+        """The same belief, with any cheaper way of drawing that is good enough to rank designs."""
+        return self.replace(posterior=self.posterior.for_scoring())
+
     def without_padding(self, draws: Draws) -> Draws:
         """Makes all of the padding's draws equal, so that it adds nothing to any gain."""
         if (present := self.present) is None:
@@ -80,7 +84,7 @@ class Period(struct.PyTreeNode):
     Attributes:
         model: The model.
         inference: The method's learner, or None.
-        fit: The fit to `history`. Its posterior is None without a learner or a given fit.
+        fit: The fit to `history`. Without a learner or a given fit, its posterior has no draws.
         history: The answers so far.
         contexts: The cohort [N, F].
         candidates: The designs on offer [D, ...], a `PerPerson` of [D, N, ...], or None.
@@ -99,7 +103,7 @@ class Period(struct.PyTreeNode):
     """
 
     model: Model
-    inference: Inference | None
+    inference: Learner | None
     fit: Fit
     history: History
     contexts: Array
@@ -125,8 +129,6 @@ class Period(struct.PyTreeNode):
     @property
     def draw(self) -> Belief:
         """`period.draw(key, count)` gives draws [count, N, ...] of the cohort's parameters."""
-        if self.fit.posterior is None:
-            raise ValueError("this method has no inference step, so there is nothing to draw from")
         known = self.model, self.fit.posterior, self.contexts, self.people, self.history
         return Belief(*known, None if self.sizes is None else self.present)
 
@@ -142,9 +144,9 @@ class Period(struct.PyTreeNode):
         """The candidates that the caller gave."""
         return self.candidates if self.replaced is None else self.replaced
 
-    def spread_given(self, count: int) -> Design:
+    def repeated_given(self, count: int) -> Design:
         """`count` designs that stand for the caller's candidates."""
-        return spread(self.given, count, self.sizes.designs if self.sizes else None)
+        return repeated(self.given, count, self.sizes.designs if self.sizes else None)
 
     def offering(self, found: Design | PerPerson) -> "Period":
         """The period with a search's candidates. They stand for the caller's if there are none."""

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 
 from iidlp.base import blocks, trees
-from iidlp.base.types import Array, Design, Key, Rate, Tree
+from iidlp.base.types import Array, Design, Key, Scalar, Tree
 from iidlp.design.base import Part
 from iidlp.design.period import Period
-from iidlp.inference.fitting import Feature
+from iidlp.inference.base import Feature
 from iidlp.information import estimate
 from iidlp.information.own import own_bytes, own_eig
 
@@ -26,7 +26,7 @@ class Stopping(Part):
     >>> method = iidlp.get_method("auto").replace(stopping=iidlp.Stopping(0.01, budget=500))
     """
 
-    min_gain: Rate | None = None
+    min_gain: Scalar | None = None
     budget: int | Array | None = None
 
     handles_padding = True

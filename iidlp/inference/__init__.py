@@ -1,1 +1,1 @@
-"""From a history to a posterior over network weights."""
+"""From a model and a history to a posterior."""

@@ -1,65 +1,92 @@
 """Draws of known people's hidden parameters, given their own answers and a frozen population.
 
-For each population draw the person's deviation is drawn from its conditional posterior: the
-likeliest of some prior draws, then moved by differential-evolution Metropolis steps, which take
-their scale and direction from the other draws. The population's draws are not reweighted, so
-answers that the fit has seen are not counted twice, and all people share each draw's population.
+For each population draw the person's random effects are drawn from their conditional posterior: one
+of some prior draws, picked by its likelihood, is moved by differential-evolution Metropolis steps
+(ter Braak, 2006), which take their scale and direction from the other draws. The population's draws
+are not reweighted, so answers that the fit has seen are not counted twice, and all people share
+each draw's population.
 """
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
-from iidlp.base import blocks, trees
-from iidlp.base.types import Array, Draws, Hidden, Key, Tree
+from iidlp.base import blocks, compiling, trees
+from iidlp.base.types import Array, Draws, Hidden, Key
 from iidlp.inference import predictive
-from iidlp.inference.posteriors import Individuals, Posterior
-from iidlp.models.history import History
+from iidlp.inference.posteriors import Posterior
+from iidlp.models.history import History, as_contexts
 from iidlp.models.likelihood import under_each_draw
-from iidlp.models.model import Model, deviate
+from iidlp.population.base import Effects
+from iidlp.population.model import Model
 
-_TRIALS = 12
-_MOVES = 8  # per individual parameter, and as many again for each doubling of the answers past two
+_TRIALS = 12  # prior draws
+_MOVES = 8  # per random effect, and as many again for each doubling of the answers past two
 _BLOCK_ROWS = 4
 
 
+class _Chains(NamedTuple):
+    scores: Array  # [E, S]
+    log_likelihood: Array  # [S]
+    total: Array  # [S], the logarithm of the summed likelihood of the trials so far
+
+
 @trees.converting("contexts", "people")
-@functools.partial(jax.jit, static_argnames="count")
+@functools.partial(compiling.jit, static_argnames="count")
 def draw_people(
     key: Key,
     model: Model,
     posterior: Posterior,
-    contexts: Array,
-    people: Array,
+    contexts: ArrayLike | None,
+    people: ArrayLike,
     history: History,
     count: int,
 ) -> Draws:
-    """`draw_hidden` for the people with the numbers `people` [N] in `history`.
+    """Draws the hidden parameters of known respondents, given their own answers.
 
-    Someone with no answers there is a stranger. Rows with the same number share their deviation.
-    Without individual deviations people's answers add nothing to the posterior.
+    Without random effects those add nothing to the posterior, and this is `draw_hidden`.
+
+    Args:
+        key: Seeds the draws.
+        model: The model.
+        posterior: Such as `fit.posterior`.
+        contexts: [N, F], or None for a model without context.
+        people: Their numbers in `history` [N]. Someone with no answers there is a new respondent,
+            and rows with the same number share their random effects.
+        history: The answers.
+        count: S.
+
+    Returns:
+        Each parameter's draws [S, N, *shape].
+
+    >>> key, shared = jax.random.key(0), iidlp.Structure(valuation="shared")
+    >>> model = iidlp.Model(iidlp.posted_price.fix(sharpness=9.0), shared)
+    >>> posterior = iidlp.Individuals(iidlp.Point(model.init(key)), {"valuation": 1.0})
+    >>> history = iidlp.make_history(None, designs=[2.0, 2.0], answers=[1, 0], people=[7, 8])
+    >>> draws = iidlp.draw_people(key, model, posterior, None, [7, 8], history, 200)["valuation"]
+    >>> (jnp.median(draws, 0) > 2).tolist()
+    [True, False]
     """
-    if not isinstance(posterior, Individuals):
+    contexts, indices = as_contexts(contexts, people), predictive.draw_indices(posterior, count)
+    if (example := posterior.population_draw(model, key, indices[0])).effects is None:
         return predictive.draw_hidden(key, model, posterior, contexts, count)
     trees.length((contexts, people), "contexts and people")
     key, people_key = jax.random.split(key)
-    indices = predictive.draw_indices(posterior, count)
-    draws = jax.vmap(lambda index: posterior.draw(key, index))(indices)
-    example, names = posterior.draw(key, indices[0]).weights, sorted(posterior.spread)
+    draw, count = functools.partial(posterior.population_draw, model, key), len(indices)
+    effects = jax.vmap(lambda index: cast(Effects, draw(index).effects), out_axes=2)(indices)
 
     order, total_answered = jnp.lexsort((history.person, ~history.mask)), history.mask.sum()
     owners = jnp.where(history.mask, history.person, jnp.iinfo(jnp.int32).max)[order]
 
-    def outputs_at(context: Array) -> Hidden:  # [S]
-        def one(index: Array) -> Hidden:
-            return trees.take(model.outputs(posterior.draw(key, index).weights, context[None]), 0)
+    def outputs_at(context: Array) -> Array:  # [P, S]
+        return jax.vmap(lambda index: draw(index).outputs(context[None])[:, 0], out_axes=1)(indices)
 
-        return jax.vmap(one)(indices)
-
-    def hidden_of(outputs: Hidden, scores: Array) -> Hidden:
-        return model.constrain(example, deviate(outputs, draws.deviation(scores)))
+    def hidden_of(outputs: Array, scores: Array) -> Hidden:
+        return example.constrain(effects.added_to(outputs, scores))
 
     def one_person(person: tuple[Array, Array]) -> Hidden:
         context, number = person
@@ -88,43 +115,47 @@ def draw_people(
             return jax.lax.fori_loop(0, -(-answered // _BLOCK_ROWS), add, jnp.zeros(count))
 
         own_key = jax.random.fold_in(people_key, number)
-        return hidden_of(outputs, _sample(own_key, log_likelihood, (len(names), count), answered))
+        shape = len(effects.outputs), count
+        return hidden_of(outputs, _sample(own_key, log_likelihood, shape, answered))
 
     with jax.default_matmul_precision("highest"):
-        hidden = blocks.map_loops(one_person, (trees.as_float(contexts), people))
-    return jax.tree.map(jnp.transpose, hidden)
+        hidden = blocks.map_loops(one_person, (contexts, people))
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), hidden)
 
 
 def _sample(
     key: Key, log_likelihood: Callable[[Array], Array], shape: tuple[int, int], answered: Array
 ) -> Array:
-    """Standardised deviations [P, S], each column under its own likelihood."""
+    """Standardised random effects [E, S], each column under its own likelihood."""
     size, count = shape
     start_key, trial_key, move_key = jax.random.split(key, 3)
 
-    def trial(number: Array, carry: Tree) -> Tree:
-        scores, value, total = carry
+    def moved_where(taken: Array, now: _Chains, scores: Array, reached: Array) -> _Chains:
+        scores, value = trees.select(taken, (scores, reached), (now.scores, now.log_likelihood))
+        return now._replace(scores=scores, log_likelihood=value)
+
+    def trial(number: Array, now: _Chains) -> _Chains:
         noise_key, choice_key = jax.random.split(jax.random.fold_in(trial_key, number))
         other = jax.random.normal(noise_key, shape)
         reached = log_likelihood(other)
-        total = jnp.logaddexp(total, reached)
+        total = jnp.logaddexp(now.total, reached)
         taken = jnp.log(jax.random.uniform(choice_key, (count,))) <= reached - total
-        return jnp.where(taken, other, scores), jnp.where(taken, reached, value), total
+        return moved_where(taken, now._replace(total=total), other, reached)
 
-    def move(number: Array, carry: Tree) -> Tree:
-        scores, value = carry
+    def move(number: Array, now: _Chains) -> _Chains:
         levels = jax.random.uniform(jax.random.fold_in(move_key, number), (2, count + 1))
         first, second = (1 + levels[:, -1] * (count - 1)).astype(int)
-        step = jnp.roll(scores, first, 1) - jnp.roll(scores, second, 1)
-        other = scores + step * (0.1 + 2.2 / size**0.5 * levels[0, :-1] ** 2)
+        step = jnp.roll(now.scores, first, 1) - jnp.roll(now.scores, second, 1)
+        # The lengths run from a tenth of the difference to about the optimal 2.4 / √E times it.
+        other = now.scores + step * (0.1 + 2.2 / size**0.5 * levels[0, :-1] ** 2)
         reached = log_likelihood(other)
-        gain = reached - value + jnp.sum(scores**2 - other**2, 0) / 2
-        taken = jnp.log(levels[1, :-1]) < gain
-        return jnp.where(taken, other, scores), jnp.where(taken, reached, value)
+        gain = reached - now.log_likelihood + jnp.sum(now.scores**2 - other**2, 0) / 2
+        return moved_where(jnp.log(levels[1, :-1]) < gain, now, other, reached)
 
     nothing = jnp.full(count, -jnp.inf, float)
-    start = jax.random.normal(start_key, shape), nothing, nothing
-    scores, value, total = jax.lax.fori_loop(0, _TRIALS * (answered > 0), trial, start)
-    scores = jnp.where(jnp.isnan(total), jnp.nan, scores)  # Rejecting every move would hide it.
+    start = _Chains(jax.random.normal(start_key, shape), nothing, nothing)
+    start = jax.lax.fori_loop(0, _TRIALS * (answered > 0), trial, start)
+    # Rejecting every move would hide a likelihood that is NaN.
+    start = start._replace(scores=jnp.where(jnp.isnan(start.total), jnp.nan, start.scores))
     moves = _MOVES * size * jnp.log2(jnp.maximum(answered, 2)) * (answered > 0)
-    return jax.lax.fori_loop(0, moves.astype(int), move, (scores, value))[0]
+    return jax.lax.fori_loop(0, moves.astype(int), move, start).scores

@@ -1,128 +1,244 @@
-"""Distributions over network weights. They serve as posteriors and as priors."""
+"""The Posterior contract, and the posteriors that are stored draws.
 
-from typing import Protocol
+A posterior gives numbered `PopulationDraw`s. What else it can offer shows in three places: `count`
+is None if its draws are fresh and without limit, `probabilities` are not None if they are weighted,
+and one over a network's weights may have a density, `log_prob`.
+"""
 
-import distrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
-from jax.flatten_util import ravel_pytree
 
 from iidlp.base import trees
-from iidlp.base.types import Array, Hidden, Key, Weights
-from iidlp.inference import noise
-from iidlp.models.model import Stranger
+from iidlp.base.types import Array, Design, Hidden, Key, Tree
+from iidlp.population.base import Effects, FunctionAt, Population, PopulationDraw
+from iidlp.population.model import Model
 
 
-class Posterior(Protocol):
-    """A pytree from which weights can be drawn."""
+class Posterior(struct.PyTreeNode):
+    """What is believed about the population. A subclass gives `population_draw`.
 
-    def draw(self, key: Key, index: Array, /) -> Weights:
-        """Draw number `index` of the sequence that `key` names."""
+    >>> class Normal(iidlp.Posterior):
+    ...     population: iidlp.Population
+    ...     mean: jax.Array
+    ...
+    ...     def population_draw(self, model, key, index):
+    ...         noise = jax.random.normal(jax.random.fold_in(key, index), self.mean.shape)
+    ...         return self.population.draw(self.mean + 0.1 * noise)
+    >>> model = iidlp.Model(iidlp.posted_price)
+    >>> posterior = Normal(model.population(designs=jnp.ones(1)), jnp.zeros(2))
+    >>> iidlp.draw_hidden(jax.random.key(0), model, posterior, count=5)["valuation"].shape
+    (5, 1)
+    """
+
+    def population_draw(self, model: Model, key: Key, index: Array) -> PopulationDraw:
+        """Draw number `index` of the sequence that `key` names. Stored draws ignore the key."""
+        raise NotImplementedError
+
+    @property
+    def count(self) -> int | None:
+        """How many draws are stored, or None if each index gives a fresh, independent one."""
+        return None
+
+    @property
+    def probabilities(self) -> Array | None:
+        """The stored draws' weights [count], which sum to one, or None if they are equal."""
+        return None
+
+    def indices(self, count: int) -> Array:
+        """The numbers of `count` equally weighted draws, or of all that are stored if fewer.
+
+        Weighted draws are resampled systematically, and so may repeat.
+        """
+        if count < 1:
+            raise ValueError(f"the number of draws must be positive, not {count}")
+        if self.count is None:
+            return jnp.arange(count)
+        count = min(count, self.count)
+        if self.probabilities is None:
+            return jnp.linspace(0, self.count - 1, count).round().astype(int)
+        totals = jnp.cumsum(self.probabilities)
+        return jnp.searchsorted(totals, (jnp.arange(count) + 0.5) / count * totals[-1])
+
+    def for_scoring(self) -> "Posterior":
+        """The same posterior, with any cheaper way of drawing that suffices to rank designs."""
+        return self
+
+    def latent_draws(self) -> tuple[Population, Array]:
+        """The prior, and equally weighted draws [S, W] of its latents, for a `Pilot`."""
+        raise ValueError("only a fit by Bayes or Newton can be a pilot")
 
 
-class Density(Posterior, Protocol):
-    """A posterior that also has a density."""
+class NoPosterior(Posterior):
+    """What a method without a learner has in place of one."""
 
-    def log_prob(self, weights: Weights, /) -> Array:
-        """The log-density of one set of weights."""
+    @property
+    def count(self) -> int:
+        """Zero."""
+        return 0
 
-
-class Point(struct.PyTreeNode):
-    """One set of weights, such as a maximum-likelihood estimate."""
-
-    weights: Weights
-
-    def draw(self, key: Key, index: Array) -> Weights:
-        """The weights, every time."""
-        return self.weights
+    def indices(self, count: int) -> Array:
+        """Refuses."""
+        raise ValueError("this method has no inference step, so there is nothing to draw from")
 
 
-class Samples(struct.PyTreeNode):
-    """A fixed set of draws, such as a Markov chain's. It has no fresh draws and no density."""
+class Stored(Posterior):
+    """Draws of a population's function, such as a Markov chain's or weighted particles."""
 
-    weights: Weights  # [S, ...]
+    population: Population
+    weights: Tree  # [S, ...], of the function
+    latents: Array  # [S, W], that they came from, in the coordinates of `population.original`
+    log_weights: Array | None = None  # [S], of the draws, up to a constant
 
     @property
     def count(self) -> int:
         """S."""
-        return trees.length(self.weights, "samples")
+        return self.latents.shape[-2]
 
-    def draw(self, key: Key, index: Array) -> Weights:
+    @property
+    def probabilities(self) -> Array | None:
+        """The draws' normalised weights."""
+        return None if self.log_weights is None else jax.nn.softmax(self.log_weights)
+
+    def population_draw(self, model: Model, key: Key, index: Array) -> PopulationDraw:
         """Stored draw number `index`."""
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], self.weights)
+        return FunctionAt(self.population, trees.take(self.weights, index))
+
+    def latent_draws(self) -> tuple[Population, Array]:
+        """The prior and the latents."""
+        return self.population.original(self.latents[self.indices(self.count)])
 
 
-class Individuals(struct.PyTreeNode):
-    """A population, and the spread of people's normal deviations from it.
+class Individuals(Posterior):
+    """A posterior with random effects: a population, and their covariance around it.
 
-    Its draws are those of strangers: each row gets a fresh deviation, so there can be more draws
-    than the population stores. `draw_people` conditions on people's own answers.
+    Its draws are for new respondents, whose random effects come from the population, so there can
+    be more draws than the population stores. `draw_people` conditions on people's own answers.
+
+    Attributes:
+        population: The posterior of the function of context.
+        spread: The standard deviation of each parameter's effects on its outputs: [S, ...] beside
+            stored draws, or one for all.
+        mixing: A root [S, E, E] or [E, E] of the effects' correlations, in the alphabetical order
+            of their parameters. By default they are independent.
+
+    >>> model = iidlp.Model(iidlp.posted_price)
+    >>> people = iidlp.Individuals(iidlp.Point(model.init(jax.random.key(0))), {"valuation": 0.5})
+    >>> draws = iidlp.draw_hidden(jax.random.key(0), model, people, count=4000)
+    >>> round(float(jnp.log(draws["valuation"]).std()), 1)
+    0.5
     """
 
     population: Posterior
-    spread: Hidden  # [S] beside stored draws, or []
-    mixing: Array | None = None  # [S, P, P] or [P, P], a root of the correlations, by sorted name
+    spread: Hidden
+    mixing: Array | None = None
 
-    def draw(self, key: Key, index: Array) -> Stranger:
-        """A draw of the population, and a key for the deviations."""
-        population_key, deviation_key = jax.random.split(key)
-        stored = index % self.population.count if isinstance(self.population, Samples) else index
-        names = sorted(self.spread)
-        spread = jnp.stack(jnp.broadcast_arrays(*(self.spread[name] for name in names)), -1)
-        root = spread[..., None] * (jnp.eye(len(names)) if self.mixing is None else self.mixing)
-        loadings = dict(zip(names, root[stored] if root.ndim == 3 else root, strict=True))
-        weights = self.population.draw(population_key, stored)
-        return Stranger(weights, loadings, jax.random.fold_in(deviation_key, index))
+    def population_draw(self, model: Model, key: Key, index: Array) -> PopulationDraw:
+        """A draw of the function, with the covariance of the same draw."""
+        stored = self.population.count
+        if stored is not None:
+            index = self.population.indices(stored)[index % stored]
+        declared, names = model.behaviour.declared, sorted(self.spread)
 
+        def own(value: Array, axes: int) -> Array:
+            return jnp.asarray(value)[index] if np.ndim(value) > axes else value
 
-class MeanField(struct.PyTreeNode):
-    """Independent normal weights: the paper's q(θ | φ), and its priors."""
+        sds = {name: own(self.spread[name], len(declared[name].raw_shape)) for name in names}
+        sd = declared.only(names).stack(sds)
+        root = sd[:, None] * (jnp.eye(len(sd)) if self.mixing is None else own(self.mixing, 2))
+        function = self.population.population_draw(model, jax.random.split(key)[0], index)
+        return function.replace(effects=Effects(root, tuple(declared.rows(names).tolist())))
 
-    mean: Weights
-    scale: Weights  # standard deviations
+    def indices(self, count: int) -> Array:
+        """`count` numbers, spread over the stored draws."""
+        return super().indices(count) * max((self.population.count or 1) // count, 1)
 
-    @classmethod
-    def around(cls, mean: Weights, scale: float | Array) -> "MeanField":
-        """N(mean, scale² I)."""
-        return cls(mean, jax.tree.map(lambda leaf: jnp.full_like(leaf, scale), mean))
-
-    def draw(self, key: Key, index: Array) -> Weights:
-        """An independent draw, differentiable in `mean` and `scale`."""
-        _, unravel = ravel_pytree(self.mean)
-        return self.shift(unravel(_standard_normal(key, index, self.mean)))
-
-    def shift(self, scores: Weights) -> Weights:
-        """The weights that standard normal `scores` stand for. They may have leading axes."""
-        return jax.tree.map(lambda m, s, e: m + s * e, self.mean, self.scale, scores)
-
-    def log_prob(self, weights: Weights) -> Array:
-        """The log-density of one set of weights."""
-        return self.flat().log_prob(ravel_pytree(weights)[0]).sum()
-
-    def flat(self) -> distrax.Normal:
-        """The W normal distributions, in the order of `ravel_pytree`."""
-        return distrax.Normal(ravel_pytree(self.mean)[0], ravel_pytree(self.scale)[0])
+    def latent_draws(self) -> tuple[Population, Array]:
+        """The population's."""
+        return self.population.latent_draws()
 
 
-class Gaussian(struct.PyTreeNode):
-    """Correlated normal weights with covariance `factor @ factor.T`."""
-
-    mean: Weights
-    factor: Array  # [W, W], in the order of `ravel_pytree`
-
-    def draw(self, key: Key, index: Array) -> Weights:
-        """An independent draw."""
-        mean, unravel = ravel_pytree(self.mean)
-        return unravel(mean + self.factor @ _standard_normal(key, index, self.mean))
-
-    def log_prob(self, weights: Weights) -> Array:
-        """The log-density of one set of weights."""
-        offset = ravel_pytree(weights)[0] - ravel_pytree(self.mean)[0]
-        scores = jnp.linalg.solve(self.factor, offset)
-        return distrax.Normal(0.0, 1.0).log_prob(scores).sum() - jnp.linalg.slogdet(self.factor)[1]
+def stored_draws(
+    population: Population, latents: Array, log_weights: Array | None = None
+) -> Posterior:
+    """The posterior whose draws are a population's `latents` [S, W]."""
+    population, latents = population.original(latents)
+    weights, covariances = jax.vmap(population.expand)(latents)
+    return with_effects(Stored(population, weights, latents, log_weights), covariances)
 
 
-def _standard_normal(key: Key, index: Array, like: Weights) -> Array:
-    flat, _ = ravel_pytree(like)
-    return noise.normals(key, index, flat.size).astype(flat.dtype)
+def with_effects(stored: Stored, covariances: Array) -> Posterior:
+    """`stored`, with the random effects of its population if it has any, from [S, Q]."""
+    effects = stored.population.effects
+    if not effects.outputs:
+        return stored
+    roots = jax.vmap(effects.root)(covariances)
+    sd = jnp.linalg.norm(roots, axis=2)
+    return Individuals(stored, effects.parameters.unstack(sd.T), roots / sd[..., None])
+
+
+class _Unconditioned(Posterior):
+    population: Population
+
+    def population_draw(self, model: Model, key: Key, index: Array) -> PopulationDraw:
+        return self.population.draw(self.population.sample(jax.random.fold_in(key, index), 1)[0])
+
+
+def prior_of(model: Model, contexts: Array | None = None, designs: Design = None) -> Posterior:
+    """A model's prior, in the form that `draw_hidden`, `predict` and `score_policy` take.
+
+    Args:
+        model: The model.
+        contexts: People like those of the study [N, F], or None for a model without context.
+        designs: Designs like those of the study [R, ...]. The default prior takes its units from
+            these and the contexts.
+
+    Returns:
+        A posterior that has seen no answers, and gives fresh draws.
+
+    >>> model = iidlp.Model(iidlp.posted_price.with_priors(valuation=(10.0, 40.0)))
+    >>> prior = iidlp.prior_of(model, designs=jnp.array([20.0]))
+    >>> draws = iidlp.draw_hidden(jax.random.key(0), model, prior, count=4000)["valuation"]
+    >>> round(float(jnp.mean((draws > 10) & (draws < 40))), 1)
+    0.9
+    """
+    return _Unconditioned(model.population(contexts, designs))
+
+
+class _Everyone(PopulationDraw):
+    hidden: Hidden
+
+    def __call__(self, contexts: Array, scores: Array | None = None) -> Hidden:
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, (len(contexts), *x.shape)), self.hidden)
+
+
+class ParameterDraws(Posterior):
+    """Draws of the hidden parameters themselves, which hold for everyone whatever their context.
+
+    Attributes:
+        draws: Each parameter's values [S, *shape], such as those of NumPyro's `get_samples`.
+        log_weights: [S], up to a constant. By default the draws have equal weights.
+
+    >>> draws = {"valuation": jnp.array([1.0, 9.0]), "sharpness": jnp.array([50.0, 50.0])}
+    >>> model, posterior = iidlp.Model(iidlp.posted_price), iidlp.ParameterDraws(draws)
+    >>> iidlp.predict(jax.random.key(0), model, posterior, None, jnp.array([5.0])).tolist()
+    [[0.5, 0.5]]
+    """
+
+    draws: Hidden
+    log_weights: Array | None = None
+
+    @property
+    def count(self) -> int:
+        """S."""
+        return trees.length(self.draws, "draws")
+
+    @property
+    def probabilities(self) -> Array | None:
+        """The draws' normalised weights."""
+        return None if self.log_weights is None else jax.nn.softmax(self.log_weights)
+
+    def population_draw(self, model: Model, key: Key, index: Array) -> PopulationDraw:
+        """Stored draw number `index`."""
+        return _Everyone(jax.tree.map(lambda leaf: trees.as_float(leaf)[index], self.draws))

@@ -1,4 +1,4 @@
-"""From a posterior over weights to draws of hidden parameters, and to predictions."""
+"""From a posterior to draws of hidden parameters, predictions and credible intervals."""
 
 import functools
 import math
@@ -7,94 +7,133 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
-from iidlp.base import blocks, trees
-from iidlp.base.types import Array, Design, Draws, Hidden, Key, Tree, Weights
-from iidlp.inference.posteriors import Individuals, Point, Posterior, Samples
+from iidlp.base import blocks, compiling, trees
+from iidlp.base.types import Array, Design, Draws, Hidden, Key, Tree
+from iidlp.inference.posteriors import Posterior
 from iidlp.models import answers
-from iidlp.models.model import Model
+from iidlp.models.history import as_contexts
+from iidlp.population.model import Model
 
 
 def draw_indices(posterior: Posterior, count: int) -> Array:
-    """Which draws stand for `posterior`: `count` of them, or all that it has if that is fewer."""
-    if not hasattr(posterior, "draw"):
+    """`posterior.indices(count)`, or an error that says what was given in its place."""
+    if not isinstance(posterior, Posterior):
         raise ValueError(f"{type(posterior).__name__} is not a posterior, such as fit.posterior")
-    if count < 1:
-        raise ValueError(f"the number of draws must be positive, not {count}")
-    if isinstance(posterior, Point):
-        return jnp.arange(1)
-    if isinstance(posterior, Samples):
-        return jnp.linspace(0, posterior.count - 1, min(count, posterior.count)).round().astype(int)
-    if isinstance(posterior, Individuals) and isinstance(posterior.population, Samples):
-        return jnp.arange(count) * max(posterior.population.count // count, 1)
-    return jnp.arange(count)
+    return posterior.indices(count)
 
 
-def network_bytes(weights: Weights, people: int) -> int:
+def network_bytes(weights: Tree, people: int) -> int:
     """Roughly the memory of one pass: a network with W weights has about 2√W units."""
     size = trees.nbytes(weights)
     return size + 4 * people * int(size**0.5)
 
 
-def over_draws(
+def _over_draws(
     reduce: Callable[..., Tree],
-    function: Callable[[Weights], Tree],
+    function: Callable[[Hidden], Tree],
     key: Key,
+    model: Model,
     posterior: Posterior,
+    contexts: Array,
     count: int,
-    people: int,
     memory: int | None,
 ) -> Tree:
-    """Applies `map_blocks` or `sum_blocks` to a function of weights that visits `people` rows."""
-    indices = draw_indices(posterior, count)
-    item_bytes = network_bytes(jax.eval_shape(posterior.draw, key, indices[0]), people)
+    """Applies `map_blocks` or `sum_blocks` to a function of new respondents' parameters."""
+    indices, effects_key = draw_indices(posterior, count), jax.random.split(key)[1]
+    draw = functools.partial(posterior.population_draw, model, key)
+    item_bytes = network_bytes(jax.eval_shape(draw, indices[0]), len(contexts))
+
+    def one(item: tuple[Array, Array]) -> Tree:
+        return function(
+            draw(item[0]).new_people(jax.random.fold_in(effects_key, item[1]), contexts)
+        )
+
+    # Resampled draws repeat, and must not repeat their people.
+    numbers = indices if posterior.probabilities is None else jnp.arange(len(indices))
     # The default on a GPU is TF32, whose rounding can reorder designs that are nearly tied.
     with jax.default_matmul_precision("highest"):
-        return reduce(lambda i: function(posterior.draw(key, i)), indices, item_bytes, memory)
+        return reduce(one, (indices, numbers), item_bytes, memory)
 
 
 @trees.converting("contexts")
-@functools.partial(jax.jit, static_argnames=("count", "memory"))
+@functools.partial(compiling.jit, static_argnames=("count", "memory"))
 def draw_hidden(
     key: Key,
     model: Model,
     posterior: Posterior,
-    contexts: Array,
-    count: int,
+    contexts: ArrayLike | None = None,
+    count: int = 1000,
     *,
     memory: int | None = None,
 ) -> Draws:
-    """Draws the hidden parameters [S, N] of the people with `contexts` [N, F].
+    """Draws the hidden parameters of new respondents, with random effects from the population.
 
-    The network runs once per draw, whatever designs are then scored. A `Point` gives one draw and
-    `Samples` at most as many as it stores. `memory`, the bytes per block, does not affect them.
+    The network runs once per draw, whatever designs are then scored.
+
+    Args:
+        key: Seeds the draws.
+        model: The model.
+        posterior: Such as `fit.posterior`, or from `prior_of`.
+        contexts: [N, F], or None for one person without context.
+        count: S. A posterior of stored draws without random effects gives at most those.
+        memory: Bytes per block, which do not affect the draws. The default follows the device.
+
+    Returns:
+        Each parameter's draws [S, N, *shape].
+
+    >>> model, contexts = iidlp.Model(), jnp.zeros((3, 2))
+    >>> q = iidlp.MeanField.around(model.init(jax.random.key(0), contexts), 0.1)
+    >>> iidlp.draw_hidden(jax.random.key(1), model, q, contexts, 10)["rationality"].shape
+    (10, 3)
     """
-    hidden = functools.partial(model.hidden, contexts=contexts)
-    return over_draws(blocks.map_blocks, hidden, key, posterior, count, len(contexts), memory)
+    cohort = key, model, posterior, as_contexts(contexts)
+    return _over_draws(blocks.map_blocks, lambda hidden: hidden, *cohort, count, memory)
 
 
 @trees.converting("contexts", "designs")
-@functools.partial(jax.jit, static_argnames=("draws", "memory"))
+@functools.partial(compiling.jit, static_argnames=("draws", "memory"))
 def predict(
     key: Key,
     model: Model,
     posterior: Posterior,
-    contexts: Array,
+    contexts: ArrayLike | None,
     designs: Design,
     *,
     draws: int = 1000,
     memory: int | None = None,
 ) -> Array:
-    """The probability of each answer [R, K] to each row's design, averaged over the posterior."""
-    rows = trees.length((contexts, designs), "contexts and designs")
+    """The posterior predictive probabilities of new respondents' answers.
+
+    Args:
+        key: Seeds the draws.
+        model: One whose answers are Bernoulli or categorical.
+        posterior: Such as `fit.posterior`.
+        contexts: [R, F], or None for a model without context.
+        designs: Each row's design [R, ...].
+        draws: The most posterior draws to average over.
+        memory: Bytes per block. The default follows the device.
+
+    Returns:
+        The probability of each answer [R, K].
+
+    >>> draws = {"valuation": jnp.array([1.0, 9.0]), "sharpness": jnp.array([50.0, 50.0])}
+    >>> model, posterior = iidlp.Model(iidlp.posted_price), iidlp.ParameterDraws(draws)
+    >>> iidlp.predict(jax.random.key(0), model, posterior, None, jnp.array([5.0])).tolist()
+    [[0.5, 0.5]]
+    """
+    contexts = as_contexts(contexts, designs)
+    trees.length((contexts, designs), "contexts and designs")
 
     def row(hidden: Hidden, design: Design) -> Array:
         return answers.probabilities(model.behaviour(hidden, design))
 
-    def probabilities(weights: Weights) -> Array:
-        return jax.vmap(row)(model.hidden(weights, contexts), designs)
+    def probabilities(hidden: Hidden) -> Array:
+        return jax.vmap(row)(hidden, designs)
 
-    total = over_draws(blocks.sum_blocks, probabilities, key, posterior, draws, rows, memory)
+    cohort = key, model, posterior, contexts
+    total = _over_draws(blocks.sum_blocks, probabilities, *cohort, draws, memory)
     return total / len(draw_indices(posterior, draws))
 
 
@@ -131,19 +170,37 @@ def summarise(draws: Array, level: float) -> Interval:
 
 
 @trees.converting("contexts")
-@functools.partial(jax.jit, static_argnames=("level", "draws"))
+@functools.partial(compiling.jit, static_argnames=("level", "draws"))
 def credible_intervals(
     key: Key,
     model: Model,
     posterior: Posterior,
-    contexts: Array,
+    contexts: ArrayLike | None = None,
     *,
     level: float = 0.9,
     draws: int = 1000,
 ) -> dict[str, Interval]:
-    """For each hidden parameter, its median and credible interval [N] at each of `contexts`."""
-    if isinstance(posterior, Point):
-        raise ValueError("a point estimate has no credible intervals: fit with Bayes")
+    """The posterior median and central credible interval of new respondents' parameters.
+
+    Args:
+        key: Seeds the draws.
+        model: The model.
+        posterior: Such as `fit.posterior`.
+        contexts: [N, F], or None for one person without context.
+        level: The probability that an interval holds the parameter, such as 0.9.
+        draws: The most posterior draws to use.
+
+    Returns:
+        For each parameter, its `median`, `lower` and `upper`, each [N, *shape].
+
+    >>> draws = {"valuation": jnp.arange(1.0, 100.0), "sharpness": jnp.ones(99)}
+    >>> model, posterior = iidlp.Model(iidlp.posted_price), iidlp.ParameterDraws(draws)
+    >>> interval = iidlp.credible_intervals(jax.random.key(0), model, posterior)["valuation"]
+    >>> [round(float(end[0])) for end in interval]
+    [50, 5, 95]
+    """
     hidden = draw_hidden(key, model, posterior, contexts, draws)
+    if posterior.count == 1:
+        raise ValueError("a point estimate has no credible intervals: fit with Bayes")
     require_level(level, trees.length(hidden, "draws"))
     return {name: summarise(values, level) for name, values in hidden.items()}

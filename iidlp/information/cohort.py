@@ -17,8 +17,7 @@ from iidlp.base.types import Answer, Array, Design, Draws, Hidden, Key
 from iidlp.information import estimate
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.likelihood import log_mean
-from iidlp.models.model import row_log_probability
+from iidlp.models.likelihood import log_mean, row_log_probability
 
 _LONG_ODDS = 200.0
 

@@ -35,8 +35,8 @@ class Bounds(NamedTuple):
 
 def average(terms: Array, saturated: Array) -> Estimate:
     """The mean and standard error over the last axis of `terms`."""
-    spread = jax.lax.stop_gradient(terms).std(-1, ddof=1)
-    return Estimate(terms.mean(-1), spread / terms.shape[-1] ** 0.5, saturated)
+    sd = jax.lax.stop_gradient(terms).std(-1, ddof=1)
+    return Estimate(terms.mean(-1), sd / terms.shape[-1] ** 0.5, saturated)
 
 
 def cohort_shape(draws: Draws) -> tuple[int, int]:
@@ -66,7 +66,7 @@ def for_person(candidates: Design | PerPerson, seat: Array) -> Design:
     return candidates
 
 
-def spread(
+def repeated(
     designs: Design | PerPerson, count: int, real: tuple[Array | int, Array | int] | None = None
 ) -> Design:
     """`count` of the designs: each in turn, or evenly spaced ones if there are more than that.

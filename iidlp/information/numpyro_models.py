@@ -2,25 +2,30 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import distrax
 import jax
 import jax.numpy as jnp
 
 from iidlp.base import blocks, compiling, trees
-from iidlp.base.types import Array, Design, Key, Tree
+from iidlp.base.types import Array, Design, Key
 from iidlp.information import cohort, enumerated, estimate, nested
 from iidlp.information.estimate import Estimate, PerPerson
 from iidlp.models import answers
-from iidlp.models.behaviour import behaviour, real
+from iidlp.models.behaviour import behaviour
+from iidlp.models.constraints import real
+from iidlp.models.distributions import as_distrax
+
+if TYPE_CHECKING:
+    import numpyro.distributions
 
 
 @trees.converting("contexts", "designs")
 @functools.partial(compiling.jit, static_argnames=("model", "site", "memory"))
 def numpyro_eig(
     key: Key,
-    model: Callable[[Array, Design], Any],
+    model: Callable[[Array, Design], object],
     samples: Mapping[str, Array],
     contexts: Array,
     designs: Design | PerPerson,
@@ -81,33 +86,11 @@ def numpyro_eig(
     return blocks.map_blocks(each, designs, people * item_bytes, memory)
 
 
-def _one_answer(given: Any) -> distrax.Distribution:
+def _one_answer(given: "numpyro.distributions.Distribution") -> distrax.Distribution:
     """The NumPyro distribution of one row's answer, as the estimators take it."""
-    from numpyro import distributions
-
     if any(size != 1 for size in given.batch_shape):
         raise ValueError(
             f"for one row the answers have batch shape {given.batch_shape}: size the model's "
             "plates by its arguments, and leave out samples that belong to the fitted people"
         )
-    base = given.base_dist if isinstance(given, distributions.ExpandedDistribution) else given
-    if isinstance(base, distributions.BernoulliLogits | distributions.BernoulliProbs):
-        return distrax.Bernoulli(logits=base.logits.reshape(()))
-    if isinstance(base, distributions.CategoricalLogits | distributions.CategoricalProbs):
-        return distrax.Categorical(logits=base.logits.ravel())
-    return _Wrapped(given)
-
-
-class _Wrapped(distrax.Distribution):
-    def __init__(self, given: Any) -> None:
-        self._given = given
-
-    @property
-    def event_shape(self) -> tuple[int, ...]:
-        return self._given.event_shape
-
-    def _sample_n(self, key: Key, n: int) -> Array:
-        return self._given.sample(key, (n,)).reshape(n, *self.event_shape)
-
-    def log_prob(self, value: Tree) -> Array:
-        return self._given.log_prob(value).reshape(())
+    return as_distrax(given)

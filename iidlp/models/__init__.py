@@ -1,1 +1,1 @@
-"""Behaviours, networks, the history and the likelihood that joins them."""
+"""What one person does: parameters, behaviours, the history of answers and its likelihood."""

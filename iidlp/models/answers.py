@@ -14,9 +14,8 @@ import numpy as np
 
 from iidlp.base.types import Answer, Array, Design, Hidden
 from iidlp.models.behaviour import Behaviour
+from iidlp.models.distributions import FromNumPyro
 
-FEW = 6
-"""Up to this many options or outcomes are worked on one by one, and not as an array."""
 IMPOSSIBLE = -1e30
 """Stands in for log 0 inside products, where -∞ times zero would be NaN."""
 
@@ -80,6 +79,8 @@ def has_paths(distribution: distrax.Distribution) -> bool:
             distribution.distributions, is_leaf=lambda part: isinstance(part, distrax.Distribution)
         )
         return all(map(has_paths, parts))
+    if isinstance(distribution, FromNumPyro):
+        return distribution.given.has_rsample
     if isinstance(distribution, _WITHOUT_PATHS):
         return False
     if isinstance(distribution, distrax.Independent | distrax.Transformed):
@@ -142,7 +143,7 @@ def probabilities_and_entropy(distribution: distrax.Distribution) -> tuple[list[
 
 def _from_probabilities(distribution: distrax.Distribution) -> bool:
     # distrax has no public way to tell which argument it was given.
-    return bool(count_answers(distribution)) and getattr(distribution, "_logits", 0) is None
+    return bool(count_answers(distribution)) and distribution._logits is None
 
 
 def logits(distribution: distrax.Distribution) -> Array:

@@ -1,144 +1,160 @@
 """A behaviour: how one person with known hidden parameters answers one design."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 import distrax
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
 
 from iidlp.base import trees
-from iidlp.base.types import Array, Design, Hidden
+from iidlp.base.types import Design, Hidden
+from iidlp.models.constraints import InUnits, real
+from iidlp.models.distributions import as_distrax
+from iidlp.models.parameters import Declaration, Parameters
 
-Constraint: TypeAlias = Callable[[Array], Array]
-"""Maps a network output, which may be any real number, to a parameter's range."""
+Likelihood: TypeAlias = Callable[..., object]
+"""Maps a design and hidden parameters by keyword to a distrax or NumPyro distribution."""
+Value: TypeAlias = float | tuple["Value", ...]
+"""A number, or an array as nested tuples, which can be hashed."""
 
-
-def real(raw: Array) -> Array:
-    """The constraint of a parameter that may take any value."""
-    return raw
-
-
-def positive(raw: Array) -> Array:
-    """The constraint of a parameter above zero: softplus."""
-    return jax.nn.softplus(raw)
-
-
-def negative(raw: Array) -> Array:
-    """The constraint of a parameter below zero, such as the coefficient of a price."""
-    return -positive(raw)
-
-
-def unit_interval(raw: Array) -> Array:
-    """The constraint of a parameter between zero and one: the logistic function."""
-    return jax.nn.sigmoid(raw)
+_GENERIC_OUTPUT = 0.137  # Zero can be a special case of a likelihood.
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Behaviour:
-    """A likelihood with named, constrained parameters. Build one with `behaviour`."""
+    """A likelihood with named, constrained parameters. Build one with `behaviour`.
 
-    function: Callable[..., distrax.Distribution]
-    constraints: tuple[tuple[str, Constraint], ...]
+    Calling it with one person's parameters and one design gives the distribution of their answer.
+
+    Attributes:
+        function: The likelihood.
+        declared: Each hidden parameter's shape and constraint.
+        units: From `with_units`.
+        fixed: The known parameters, from `fix`.
+        priors: The intervals from `with_priors`.
+
+    >>> float(iidlp.posted_price({"valuation": 3.0, "sharpness": 2.0}, 3.0).probs)
+    0.5
+    """
+
+    function: Likelihood
+    declared: Parameters
     units: Callable[[Design], Hidden] | None = None
-    fixed: tuple[tuple[str, float], ...] = ()
+    fixed: tuple[tuple[str, Value], ...] = ()
     priors: tuple[tuple[str, tuple[float, float]], ...] = ()
 
     @property
     def parameters(self) -> tuple[str, ...]:
         """The names of the hidden parameters, in the order declared."""
-        return tuple(name for name, _ in self.constraints)
+        return self.declared.names
 
     def __call__(self, hidden: Hidden, design: Design) -> distrax.Distribution:
         """The distribution of one person's answer to one design."""
-        if missing := [name for name in self.parameters if name not in hidden]:
-            raise ValueError(f"the behaviour needs the hidden parameters {missing}")
+        for name, one in self.declared:
+            if name not in hidden:
+                raise ValueError(f"the behaviour needs the hidden parameter {name!r}")
+            if (shape := np.shape(hidden[name])) != one.shape:
+                raise ValueError(f"one person's {name} must have shape {one.shape}, not {shape}")
         values = {name: trees.as_float(value) for name, value in self.fixed}
-        distribution = self.function(design, **values, **{n: hidden[n] for n in self.parameters})
-        if not isinstance(distribution, distrax.Distribution):
-            raise ValueError(
-                f"a behaviour must return a distrax distribution, not {type(distribution).__name__}"
-            )
+        values |= {name: hidden[name] for name in self.parameters}
+        distribution = as_distrax(self.function(design, **values))
         if any(jax.tree.leaves(distribution.batch_shape)):
             raise ValueError(
                 "a behaviour must return the distribution of one answer, but its batch shape is "
                 f"{distribution.batch_shape}: check the design's shape, and wrap an answer with "
-                "several parts in distrax.Independent"
+                "several parts in distrax.Independent, or call NumPyro's to_event"
             )
         return distribution
 
     def constrain(self, raw: Hidden) -> Hidden:
-        """Maps network outputs to hidden parameters."""
-        return {name: constraint(raw[name]) for name, constraint in self.constraints}
+        """Maps each parameter's unconstrained numbers to its value."""
+        return {name: one.constraint(raw[name]) for name, one in self.declared}
 
     def generic_outputs(self) -> Hidden:
-        """Network outputs at which to probe shapes and validity. Zero can be a special case."""
-        return {name: trees.as_float(0.137) for name in self.parameters}
+        """One person's unconstrained numbers at which to probe shapes and validity."""
+        return {
+            name: trees.as_float(
+                _GENERIC_OUTPUT * np.linspace(1, 2, one.size).reshape(one.raw_shape)
+            )
+            for name, one in self.declared
+        }
 
     def unconstrained(self) -> "Behaviour":
         """The same likelihood with every constraint dropped, as in the authors' code."""
-        return dataclasses.replace(self, constraints=tuple((n, real) for n in self.parameters))
+        declared = self.declared.with_constraints(dict.fromkeys(self.parameters, real))
+        return dataclasses.replace(self, declared=declared)
 
     def with_units(self, units: Callable[[Design], Hidden]) -> "Behaviour":
-        """The same behaviour, whose `Bayes` priors follow the units of the designs.
+        """The same behaviour, whose default prior follows the units of the designs.
 
-        `units(designs)` takes some designs [R, ...] and returns a typical magnitude for each
-        parameter that has a unit: a typical price for a valuation, say. Without it the priors
-        are much wider, and the first periods learn less.
+        Without units the prior is much wider, and the first periods learn less.
+
+        Args:
+            units: Takes some designs [R, ...] and returns a typical magnitude for each parameter
+                that has a unit: a typical price for a valuation, say. `Constraint.in_units` says
+                what that does under any constraint.
         """
         return dataclasses.replace(self, units=units)
 
     def units_of(self, designs: Design) -> Hidden:
-        """The units that `designs` [R, ...] give. One that they leave undefined is 1."""
+        """The units that `designs` [R, ...] give, in the parameters' shapes, or 1 if none."""
         given = {} if self.units is None else self.units(designs)
-        return {
-            name: jnp.where((unit > 0) & (unit < jnp.inf), trees.as_float(unit), 1.0)
-            for name, unit in given.items()
-            if name in self.parameters
-        }
+        units = {}
+        for name in (name for name in self.parameters if name in given):
+            self._require_elementwise(name, "a unit")
+            unit = jnp.broadcast_to(trees.as_float(given[name]), self.declared[name].shape)
+            units[name] = jnp.where((unit > 0) & (unit < jnp.inf), unit, 1.0)
+        return units
 
     def scaled_to(self, designs: Design) -> "Behaviour":
         """The same behaviour, with outputs of order one standing for the units of `designs`.
 
-        `Bayes` and `Newton` do this themselves. It makes the paper's fits, whose priors are on
-        the weights, indifferent to the currency too.
+        The default prior does this itself. It makes the paper's learners, whose priors are on a
+        network's weights, indifferent to the currency too.
         """
         if self.units is None:
             raise ValueError("the behaviour has no units: declare them with with_units")
-        units = self.units_of(trees.as_arrays(designs))
-        constraints = tuple(
-            (name, _Scaled(kind, float(units[name])) if name in units else kind)
-            for name, kind in self.constraints
-        )
-        return dataclasses.replace(self, constraints=constraints)
+        constraints = {
+            name: InUnits(self.declared[name].constraint, tuple(unit.ravel().tolist()), unit.shape)
+            for name, unit in self.units_of(trees.as_arrays(designs)).items()
+        }
+        declared = self.declared.with_constraints(constraints)
+        return dataclasses.replace(self, declared=declared, units=None)
 
-    def fix(self, /, **values: float) -> "Behaviour":
+    def fix(self, /, **values: ArrayLike) -> "Behaviour":
         """The same behaviour with some parameters known, and so no longer hidden.
 
         >>> iidlp.prospect_theory.fix(loss_aversion=2.25, weighting=1.0).parameters
         ('curvature', 'sharpness')
         """
+        fixed = []
         for name, value in values.items():
             self._require_in_range(name, value, closed=True)
-        constraints = tuple(pair for pair in self.constraints if pair[0] not in values)
-        if not constraints:
+            array = np.broadcast_to(np.asarray(value, float), self.declared[name].shape)
+            if not (self.declared[name].constraint.elementwise or np.allclose(array.sum(-1), 1)):
+                raise ValueError(f"the shares of {name} must sum to one, unlike {value}")
+            fixed.append((name, _nested(array)))
+        if not (left := [name for name in self.parameters if name not in values]):
             raise ValueError("every parameter is fixed, so there is nothing to learn")
         return dataclasses.replace(
             self,
-            constraints=constraints,
-            fixed=self.fixed + tuple((name, float(value)) for name, value in values.items()),
-            priors=tuple(pair for pair in self.priors if pair[0] not in values),
+            declared=self.declared.only(left),
+            fixed=self.fixed + tuple(fixed),
+            priors=tuple(pair for pair in self.priors if pair[0] in left),
         )
 
     def with_priors(self, /, **intervals: tuple[float, float]) -> "Behaviour":
-        """The same behaviour, with 90% prior intervals for the typical person's parameters.
+        """The same behaviour, with 90% intervals for the typical person under the default prior.
 
-        They are in the parameters' own units, and `Bayes` and `Newton` use them.
+        They are in the parameters' own units, and hold for each number of one that has a shape.
         """
         for name, (low, high) in intervals.items():
+            self._require_elementwise(name, "a prior interval")
             for end in (low, high):
                 self._require_in_range(name, end, closed=False)
             if not low < high:
@@ -148,48 +164,46 @@ class Behaviour:
 
     def require_parameters(self, names: Iterable[str]) -> None:
         """Raises unless each name is that of a hidden parameter."""
-        for name in names:
-            if name not in self.parameters:
-                known = ", ".join(self.parameters)
-                raise ValueError(f"unknown parameter {name!r}: choose from {known}")
+        self.declared.only(names)
 
     def range_of(self, name: str) -> tuple[float, float]:
         """The least and the greatest value of a parameter."""
-        self.require_parameters([name])
-        with jax.ensure_compile_time_eval():
-            ends = dict(self.constraints)[name](jnp.array([-jnp.inf, jnp.inf])).tolist()
-        return min(ends), max(ends)
+        return self.declared[name].constraint.support
 
-    def _require_in_range(self, name: str, value: float, *, closed: bool) -> None:
-        low, high = self.range_of(name)
-        outside = value < low or value > high or (not closed and value in (low, high))
-        if outside or not math.isfinite(value):
+    def _require_elementwise(self, name: str, what: str) -> None:
+        if not self.declared[name].constraint.elementwise:
+            raise ValueError(
+                f"the numbers of {name} depend on each other, so it cannot have {what}"
+            )
+
+    def _require_in_range(self, name: str, value: ArrayLike, *, closed: bool) -> None:
+        (low, high), values = self.range_of(name), np.asarray(value, float)
+        inside = (low <= values) & (values <= high) if closed else (low < values) & (values < high)
+        if not np.all(inside & np.isfinite(values)):
             raise ValueError(f"{name} lies between {low:g} and {high:g}, so it cannot be {value}")
 
 
-@dataclasses.dataclass(frozen=True)
-class _Scaled:
-    constraint: Constraint
-    unit: float
-
-    def __call__(self, raw: Array) -> Array:
-        return self.unit * self.constraint(raw)
+def _nested(array: np.ndarray) -> Value:
+    return tuple(map(_nested, array)) if array.ndim else float(array)
 
 
-def behaviour(
-    **constraints: Constraint,
-) -> Callable[[Callable[..., distrax.Distribution]], Behaviour]:
-    """Declares a behaviour, with one keyword for each scalar hidden parameter.
+def behaviour(**parameters: Declaration) -> Callable[[Likelihood], Behaviour]:
+    """Declares a behaviour: the likelihood of one person's answer to one design.
 
-    The decorated function takes one design, then the hidden parameters by keyword, and returns a
-    distrax distribution over one answer.
+    Args:
+        **parameters: For each hidden parameter, a `Parameter`, or the constraint of a scalar.
 
-    >>> @iidlp.behaviour(valuation=iidlp.real, sharpness=iidlp.positive)
-    ... def purchase(price, *, valuation, sharpness):
-    ...     return distrax.Bernoulli(logits=sharpness * (valuation - price))
-    >>> float(purchase({"valuation": 3.0, "sharpness": 2.0}, 3.0).probs)
-    0.5
+    Returns:
+        A decorator for a function that takes one design, then the hidden parameters by keyword,
+        and returns a distrax or NumPyro distribution over one answer.
+
+    >>> @iidlp.behaviour(worths=iidlp.Parameter(iidlp.real, 2), noise=iidlp.positive)
+    ... def rating(product, *, worths, noise):
+    ...     return distrax.Normal(product @ worths, noise)
+    >>> float(rating({"worths": jnp.array([1.0, 2.0]), "noise": 0.5}, jnp.ones(2)).mean())
+    3.0
     """
-    if not constraints or not all(map(callable, constraints.values())):
+    if not parameters:
         raise ValueError("name each hidden parameter with its constraint, as in x=iidlp.real")
-    return lambda function: Behaviour(function, tuple(constraints.items()))
+    declared = Parameters.of(parameters)
+    return lambda function: Behaviour(function, declared)

@@ -1,18 +1,26 @@
 """The history H: flat rows of who was asked what and what they answered."""
 
-from typing import Any
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax.typing import ArrayLike
 
 from iidlp.base import trees
 from iidlp.base.status import Status, flag
 from iidlp.base.types import Answer, Array, Design, Hidden, Tree
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.model import Model
+
+
+class HasBehaviour(Protocol):
+    """A `Model`, as far as a history needs one."""
+
+    @property
+    def behaviour(self) -> Behaviour:
+        """How people answer."""
 
 
 class History(struct.PyTreeNode):
@@ -20,14 +28,26 @@ class History(struct.PyTreeNode):
 
     Its shape is fixed, so adding rows compiles nothing anew, and fits visit answered rows only.
     Build one with `make_history` or `empty_history`.
+
+    Attributes:
+        person: [C], the number of each row's person.
+        context: [C, F]. Without contexts F is zero.
+        design: [C, ...], what was asked.
+        answer: [C, ...].
+        mask: [C], true where the row holds an answer.
+        size: [], how many rows are filled, answered or not.
+
+    >>> history = iidlp.make_history(None, [5.0, 9.0, 7.0], [1, 0, 1]).prefix(2)
+    >>> history.mask.tolist()
+    [True, True, False]
     """
 
-    person: Array  # [C]
-    context: Array  # [C, F]
-    design: Design  # [C, ...]
-    answer: Answer  # [C, ...]
-    mask: Array  # [C], true where the row holds an answer
-    size: Array  # []
+    person: Array
+    context: Array
+    design: Design
+    answer: Answer
+    mask: Array
+    size: Array
 
     @property
     def capacity(self) -> int:
@@ -42,7 +62,7 @@ class History(struct.PyTreeNode):
         (rows,) = jnp.nonzero(self.mask, size=self.capacity, fill_value=-1)
         return jnp.where(rows < 0, jnp.argmax(self.mask), rows), self.mask.sum()
 
-    def spread(self, count: int) -> Array:
+    def evenly_spaced(self, count: int) -> Array:
         """Indices [count] spread evenly over the answered rows, or over the buffer if none is."""
         order, answered = self.answered()
         share = jnp.arange(count) / count
@@ -94,7 +114,7 @@ class History(struct.PyTreeNode):
 
 
 def make_history(
-    contexts: Array,
+    contexts: Array | None,
     designs: Design,
     answers: Answer,
     *,
@@ -104,20 +124,25 @@ def make_history(
     """A full history from R rows.
 
     Args:
-        contexts: [R, F].
+        contexts: [R, F], or None for a model without context.
         designs: The design of each row, [R, ...].
         answers: The answer of each row, [R, ...].
         mask: [R], false where the answer is missing. Such rows may hold anything.
         people: An integer naming the person of each row. By default every row is a new person.
+
+    Returns:
+        A history whose capacity is R.
+
+    >>> iidlp.make_history([[0.3], [1.2]], designs=[5.0, 9.0], answers=[1, 0]).capacity
+    2
     """
-    contexts = trees.as_float(contexts)
-    if contexts.ndim != 2:
-        raise ValueError(f"contexts must have shape [rows, features], not {contexts.shape}")
+    designs = trees.as_arrays(designs)
+    contexts = as_contexts(contexts, designs)
     count = len(contexts)
     columns = (
         person_numbers(np.arange(count) if people is None else people),
         contexts,
-        trees.as_arrays(designs),
+        designs,
         trees.as_arrays(answers),
         jnp.ones(count, bool) if mask is None else jnp.asarray(mask, bool),
     )
@@ -127,10 +152,30 @@ def make_history(
     return History(*columns, size=jnp.int32(count))
 
 
-def empty_history(model: Model, context: Array, design: Design, *, capacity: int = 1024) -> History:
-    """A history with no rows, shaped after one example context [F] and one example design."""
-    if capacity < 1 or np.ndim(context) != 1:
-        raise ValueError("a history needs a positive capacity, and one context [features]")
+def empty_history(
+    model: HasBehaviour,
+    context: Array | None = None,
+    design: Design = None,
+    *,
+    capacity: int = 1024,
+) -> History:
+    """A history with no rows, to start a study from.
+
+    Args:
+        model: The model, whose behaviour gives the shape of an answer.
+        context: An example of a context [F], or None for a model without context.
+        design: An example of a design.
+        capacity: C. Called from Python, `observe` doubles it when it is reached.
+
+    Returns:
+        A history in the shapes of the examples.
+
+    >>> iidlp.empty_history(iidlp.Model(iidlp.posted_price), design=9.0, capacity=8).context.shape
+    (8, 0)
+    """
+    context = jnp.zeros(0) if context is None else context
+    if capacity < 1 or np.ndim(context) != 1 or design is None:
+        raise ValueError("a history needs a positive capacity, one context [features] and a design")
     design = trees.as_arrays(design)
     answer = jax.eval_shape(
         lambda: answer_kinds.probe(model.behaviour, design).sample(seed=jax.random.key(0))
@@ -165,7 +210,16 @@ def check_history(behaviour: Behaviour, history: History) -> Array:
     )
 
 
-def person_numbers(people: Any) -> Array:
+def as_contexts(contexts: ArrayLike | None, rows: Tree = None) -> Array:
+    """Contexts [N, F] as floats. None stands for no features: for each of `rows`, or for one."""
+    if contexts is None:
+        return jnp.zeros((1 if rows is None else trees.length(rows, "designs"), 0))
+    if (contexts := trees.as_float(contexts)).ndim != 2:
+        raise ValueError(f"contexts must have shape [people, features], not {contexts.shape}")
+    return contexts
+
+
+def person_numbers(people: ArrayLike) -> Array:
     """People's numbers as 32-bit integers, which they must fit: wrapping would merge people."""
     if isinstance(people, jax.core.Tracer):
         return jnp.asarray(people, jnp.int32)

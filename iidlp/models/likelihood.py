@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from iidlp.base import blocks
-from iidlp.base.types import Answer, Array, Design, Hidden, Tree, Weights
+from iidlp.base.types import Answer, Array, Design, Hidden, Tree
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.history import History
-from iidlp.models.model import Model
 
-_BLOCK_ROWS = 256
+BLOCK_ROWS = 256
+"""How many rows a likelihood is evaluated on at once."""
 
 
 def sum_answered(subtotal: Callable[[Array, Array], Tree], history: History) -> Tree:
@@ -23,7 +23,7 @@ def sum_answered(subtotal: Callable[[Array, Array], Tree], history: History) -> 
     `rows` indexes the history, and `live` is false for the padding of the last block.
     """
     order, count = history.answered()
-    size = min(_BLOCK_ROWS, history.capacity)
+    size = min(BLOCK_ROWS, history.capacity)
 
     def block(start: Array) -> Tree:
         position = start + jnp.arange(size)
@@ -39,12 +39,23 @@ def sum_answered(subtotal: Callable[[Array, Array], Tree], history: History) -> 
     return jax.lax.scan(add, zeros, starts)[0]
 
 
-@jax.jit
-def log_likelihood(model: Model, weights: Weights, history: History) -> Array:
-    """Log p(H | θ), the objective of Eq. (2). Missing answers add nothing."""
+def row_log_probability(
+    behaviour: Behaviour, hidden: Hidden, designs: Design, answers: Answer
+) -> Array:
+    """Log p(answer) of each row [R], given each row's hidden parameters."""
+    return jax.vmap(functools.partial(answer_kinds.log_likelihood, behaviour))(
+        hidden, designs, answers
+    )
+
+
+def total_log_likelihood(
+    behaviour: Behaviour, hidden_of: Callable[[Array], Hidden], history: History
+) -> Array:
+    """Log p of all the answers, if `hidden_of` gives the parameters of the rows at some indices."""
 
     def subtotal(rows: Array, live: Array) -> Array:
-        return jnp.sum(model.log_probability(weights, *history.rows(rows)), where=live)
+        _, designs, answers = history.rows(rows)
+        return row_log_probability(behaviour, hidden_of(rows), designs, answers).sum(where=live)
 
     return sum_answered(subtotal, history)
 
@@ -52,7 +63,8 @@ def log_likelihood(model: Model, weights: Weights, history: History) -> Array:
 def under_each_draw(behaviour: Behaviour, draws: Hidden, designs: Design, answers: Answer) -> Array:
     """Log p(answer) [R, S] of each row under draws [S] for all rows, or [R, S] for each."""
     one = functools.partial(answer_kinds.log_likelihood, behaviour)
-    axis = 0 if jax.tree.leaves(draws)[0].ndim == 2 else None
+    name, parameter = behaviour.declared.items[0]
+    axis = 0 if draws[name].ndim == 2 + len(parameter.shape) else None
     return jax.vmap(jax.vmap(one, (0, None, None)), (axis, 0, 0))(draws, designs, answers)
 
 

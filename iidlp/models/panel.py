@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     """The static sizes of a `Panel`."""
 
     width: int  # A
-    cards: int  # chunks per block
+    chunks: int  # per block
     people: int  # per block
     blocks: int = 1
     stride: int = _ONE_BLOCK  # A person's block is the number of their first chunk over this.
@@ -84,18 +84,18 @@ class Panel(NamedTuple):
         """Sums `values` [chunks, ...] over each person's chunks."""
         return jax.ops.segment_sum(values, self.seat, people, mode="promise_in_bounds")
 
-    def on_cards(self, values: Array) -> Array:
+    def on_chunks(self, values: Array) -> Array:
         """Each chunk's entry of `values` [people]."""
         return trees.gather(values, self.seat)
 
     def log_likelihood(self, behaviour: Behaviour, hidden: Hidden) -> Array:
         """Of each chunk's answers, given its hidden parameters [chunks]."""
         one = functools.partial(answers.log_likelihood, behaviour)
-        each = jax.vmap(jax.vmap(one, -1), (None, 0, 0))(hidden, self.design, self.answer)
+        each = jax.vmap(jax.vmap(one, (0, -1, -1)), (None, 0, 0))(hidden, self.design, self.answer)
         return each.sum(0, where=self.live)
 
 
-def deal(history: History, layout: Layout) -> Panel:
+def arrange(history: History, layout: Layout) -> Panel:
     """The history's answered rows as blocks of chunks. With no rows, no chunk is live."""
     rows, seats, places = _seating(history)
     live = jnp.arange(history.capacity) < history.mask.sum()
@@ -104,7 +104,7 @@ def deal(history: History, layout: Layout) -> Panel:
     firsts = _run_starts(blocks[1:] != blocks[:-1])
     chunks -= chunks[firsts]
     where = jnp.where(live, blocks, layout.blocks), places % layout.width, chunks
-    shape = layout.blocks, layout.width, layout.cards
+    shape = layout.blocks, layout.width, layout.chunks
 
     def table(values: Array, fill: Array | int) -> Array:
         return jnp.full(shape, fill, values.dtype).at[where].set(values, mode="drop")

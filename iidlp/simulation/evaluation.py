@@ -10,17 +10,17 @@ from flax import struct
 from iidlp.base import trees
 from iidlp.base.status import Status, flag
 from iidlp.base.trees import static
-from iidlp.base.types import Array, Draws, Hidden, Key, Weights
-from iidlp.inference.bayes import Bayes
-from iidlp.inference.fitting import Fit, check_scale
-from iidlp.inference.maximum_likelihood import MaximumLikelihood
+from iidlp.base.types import Array, Draws, Hidden, Key
+from iidlp.inference.base import Fit, Learner
+from iidlp.inference.mcmc.bayes import Bayes
 from iidlp.inference.people import draw_people
 from iidlp.inference.predictive import draw_hidden, summarise
+from iidlp.inference.target import Target
 from iidlp.information.cohort import each_answer
-from iidlp.models.behaviour import Constraint, negative, positive
+from iidlp.models.constraints import Constraint, negative, positive
 from iidlp.models.history import History
 from iidlp.models.likelihood import log_mean
-from iidlp.models.model import Model
+from iidlp.population.model import Model
 from iidlp.simulation.world import HeldOut, Panel
 
 _DRAWS = 1000
@@ -126,43 +126,8 @@ def as_evaluator(evaluator: EvaluatorFunction) -> Evaluator:
     )
 
 
-class LikelihoodEvaluator(Evaluator):
-    """Trains networks by maximum likelihood and averages their test metrics.
-
-    The defaults are the paper's evaluator: one network, on one 80/20 split.
-
-    Attributes:
-        model: The model to train. It cannot have random effects.
-        estimator: How to train it. Each of its restarts is scored.
-
-    >>> evaluator = iidlp.LikelihoodEvaluator(iidlp.Model(iidlp.posted_price))
-    """
-
-    model: Model = Model()
-    estimator: MaximumLikelihood = MaximumLikelihood()
-
-    def __call__(self, key: Key, history: History, test: HeldOut) -> Metrics:
-        """The mean metrics of the estimator's restarts."""
-        trained = self.estimator.train_all(key, self.model, history)
-        start = self.estimator.init(key, self.model, history).posterior.weights
-        status = flag(~jnp.isfinite(trained.score), Status.NON_FINITE_FIT)
-        status |= check_scale(self.model, start, history)
-
-        def score(weights: Weights) -> Metrics:
-            nll = -self.model.log_probability(weights, test.contexts, test.designs, test.answers)
-            metrics = Metrics.of(
-                nll.mean(), self.model.hidden(weights, test.contexts), test, status
-            )
-            if (panel := test.panel) is None:
-                return metrics
-            return metrics.with_panel(self.model.hidden(weights, panel.contexts), panel, history)
-
-        each = jax.lax.map(score, trained.parameters)
-        return jax.tree.map(jnp.mean, each).replace(status=each.status.max())
-
-
 class BayesEvaluator(Evaluator):
-    """Fits the Bayesian learner, and scores its predictions averaged over draws.
+    """Fits a Bayesian learner, and scores its predictions averaged over draws.
 
     The truth that a credible interval should hold includes a test person's random effect only for
     the parameters on which the model has one.
@@ -176,7 +141,7 @@ class BayesEvaluator(Evaluator):
     """
 
     model: Model = Model()
-    learner: Bayes = Bayes()
+    learner: Learner = Bayes()
     interval_people: int = static(500)
 
     def __call__(self, key: Key, history: History, test: HeldOut) -> Metrics:
@@ -189,7 +154,7 @@ class BayesEvaluator(Evaluator):
         def step(fit: Fit, now: tuple[Key, Array]) -> tuple[Fit, Metrics]:
             key, size = now
             so_far = history.prefix(size)
-            fit, info = self.learner.update(key, self.model, fit, so_far)
+            fit, info = self.learner.update(key, Target.of(self.model, so_far), fit)
             draws = draw_hidden(key, self.model, fit.posterior, test.contexts, _DRAWS)
             metrics = self.score(draws, test, info.status)
             if (panel := test.panel) is not None:
@@ -203,9 +168,11 @@ class BayesEvaluator(Evaluator):
                     _PANEL_DRAWS,
                 )
                 metrics = metrics.with_panel(self._centres(own), panel, so_far)
-            return fit, metrics.replace(reliable=info.sampling.reliable)
+            return fit, metrics.replace(reliable=info.reliable)
 
-        start = self.learner.init(jax.random.fold_in(keys[0], 2**20), self.model, history)
+        start = self.learner.init(
+            jax.random.fold_in(keys[0], 2**20), Target.of(self.model, history)
+        )
         return jax.lax.scan(step, start, (keys, sizes))[1]
 
     def score(self, draws: Draws, test: HeldOut, status: Array) -> Metrics:
@@ -223,28 +190,14 @@ class BayesEvaluator(Evaluator):
         return metrics.replace(coverage=coverage, width=width)
 
     def _centres(self, draws: Draws) -> Hidden:
-        return {name: _centre(draws[name], kind) for name, kind in self.model.behaviour.constraints}
+        return {
+            name: _centre(draws[name], one.constraint)
+            for name, one in self.model.behaviour.declared
+        }
 
 
 def _centre(draws: Array, constraint: Constraint) -> Array:
     """The mean, or for a parameter of one sign the geometric mean, which a long tail spares."""
-    if constraint in (positive, negative):
+    if constraint.support in (positive.support, negative.support):
         return jnp.sign(draws.mean(0)) * jnp.exp(jnp.log(abs(draws)).mean(0))
     return draws.mean(0)
-
-
-def published_evaluator(model: Model, start: Weights | None = None) -> LikelihoodEvaluator:
-    """The evaluator of the authors' code: five folds, with no constraint on λ.
-
-    Args:
-        model: The model, whose constraints are dropped.
-        start: The weights that every fold starts from. By default they are drawn.
-
-    Returns:
-        An evaluator for `run_experiment`.
-
-    >>> iidlp.published_evaluator(iidlp.Model()).estimator.restarts
-    5
-    """
-    estimator = MaximumLikelihood(restarts=5, cross_validate=True, start=start)
-    return LikelihoodEvaluator(Model(model.behaviour.unconstrained(), model.network), estimator)

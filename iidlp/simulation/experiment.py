@@ -13,14 +13,14 @@ from iidlp.base.status import raise_for_status
 from iidlp.base.types import Array, Design, Key
 from iidlp.design import loop
 from iidlp.design.base import Policy
-from iidlp.design.choosing import Diagnostics
 from iidlp.design.loop import State
 from iidlp.design.method import Method
+from iidlp.design.proposal import Diagnostics
 from iidlp.design.questions import matches
 from iidlp.inference.fitting import SamplingWarning
 from iidlp.information.estimate import PerPerson
 from iidlp.models.history import History, empty_history
-from iidlp.models.model import Model
+from iidlp.population.model import Model
 from iidlp.simulation.evaluation import Evaluator, EvaluatorFunction, Metrics, as_evaluator
 from iidlp.simulation.world import Recorded, World
 

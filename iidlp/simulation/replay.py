@@ -4,7 +4,6 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 
 from iidlp.base import compiling, trees
 from iidlp.base.types import Array, Hidden, Key
@@ -12,25 +11,13 @@ from iidlp.design import loop
 from iidlp.design.base import Policy
 from iidlp.design.loop import State
 from iidlp.design.method import Method
-from iidlp.inference.fitting import Fit
+from iidlp.inference.base import Fit
 from iidlp.inference.people import draw_people
-from iidlp.inference.posteriors import Posterior, Samples
+from iidlp.inference.posteriors import ParameterDraws, Posterior
 from iidlp.models.history import History
 from iidlp.models.likelihood import predictive_nll
-from iidlp.models.model import Model
+from iidlp.population.model import Model
 from iidlp.simulation.world import unrecorded
-
-
-class _Known(struct.PyTreeNode):
-    """A draw of the one person's hidden parameters, so that scoring need not sample them again."""
-
-    hidden: Hidden
-
-    def __call__(self, contexts: Array, deviation: Hidden | None = None) -> Hidden:
-        return {
-            name: jnp.broadcast_to(value, (len(contexts), *value.shape))
-            for name, value in self.hidden.items()
-        }
 
 
 @functools.partial(compiling.jit, static_argnames=("questions", "draws"))
@@ -61,7 +48,7 @@ def replay_person(
         nll = predictive_nll(model.behaviour, own, held_out.design, held_out.answer)
         known, chosen, _ = loop.propose(
             pick_key,
-            state.replace(fit=Fit(Samples(_Known(own)))),
+            state.replace(fit=Fit(ParameterDraws(own))),
             context,
             pool.design,
             people=person,

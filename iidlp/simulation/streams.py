@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from iidlp.base import compiling
 from iidlp.base.status import StatusError, raise_for_status
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.choice import mean_variance
+from iidlp.models.behaviours.choice import mean_variance
 from iidlp.models.history import check_history, make_history
-from iidlp.models.model import row_log_probability
+from iidlp.models.likelihood import row_log_probability
 from iidlp.simulation.world import HeldOut, Recorded, World
 
 _AXES = {

@@ -10,12 +10,12 @@ from flax import struct
 from iidlp.base import trees
 from iidlp.base.status import Status, flag
 from iidlp.base.types import Answer, Array, Design, Hidden, Key
-from iidlp.design.optimisation import Space
 from iidlp.design.questions import UNLISTED, Questions
-from iidlp.information.estimate import spread
+from iidlp.design.search.space import Space
+from iidlp.information.estimate import repeated
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.model import row_log_probability
+from iidlp.models.likelihood import row_log_probability
 
 TruthPrior: TypeAlias = Callable[[Key, Array], Hidden]
 """Draws one truth, and gives its hidden parameters [N, ...] for people with contexts [N, F]."""
@@ -131,7 +131,7 @@ class World(struct.PyTreeNode):
     def example_design(self) -> Design:
         """One design, which gives a history its shapes."""
         if self.candidates is not None:
-            return trees.take(spread(trees.take(self.candidates, 0), 1), 0)
+            return trees.take(repeated(trees.take(self.candidates, 0), 1), 0)
         if self.test is not None:
             return trees.take(self.test.designs, 0)
         if self.space is None:

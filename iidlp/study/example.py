@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import special
 
 from iidlp.host import files
-from iidlp.study import tables
-from iidlp.study.tables import Source
+from iidlp.study.data.tables import table_files
+from iidlp.study.data.tables.table_files import Source
 
 SPEC = """\
 behaviour = "hyperbolic_discounting"
@@ -68,7 +68,7 @@ def write_example(folder: str | Path) -> None:
     )
     written = {"questions": questions, "pilot": respond(pilot), "people": people[60:]}
     for name, frame in written.items():
-        tables.write(frame.drop(columns="rate", errors="ignore"), folder / f"{name}.csv")
+        table_files.write(frame.drop(columns="rate", errors="ignore"), folder / f"{name}.csv")
     files.write_text(folder / "spec.toml", SPEC)
 
 
@@ -91,7 +91,7 @@ def respond(asks: Source) -> pd.DataFrame:
         ['later', 'now']
     """
     names = ["person", "question", "amount_now", "amount_later", "days"]
-    table, people = tables.read(asks, "the proposal", names), _people().set_index("person")
+    table, people = table_files.read(asks, "the proposal", names), _people().set_index("person")
     person, question = (table[name].identifiers() for name in names[:2])
     table["person"].require(person.isin(people.index), "is not one of the example's people")
     now, later, days = (table[name].numbers() for name in names[2:])

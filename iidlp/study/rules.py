@@ -1,15 +1,15 @@
 """The rules that choose questions in a study or a replay. They use the fit that they are given."""
 
-from iidlp.design import recipes
 from iidlp.design.base import Policy
+from iidlp.design.greedy import ScoreAndSelect
 from iidlp.design.method import Method
-from iidlp.design.scoring import ScoreAndSelect
+from iidlp.design.recommended import study_rules
 from iidlp.host import plugins
-from iidlp.models.model import Model
+from iidlp.population.model import Model
 
 POPULATION = "population"
 
-_RULES = recipes.study_rules()
+_RULES = study_rules()
 
 
 def default_rule(model: Model) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from iidlp.base.types import Weights
 from iidlp.host.files import read_arrays
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.choice import mean_variance
+from iidlp.models.behaviours.choice import mean_variance
 from iidlp.simulation.streams import stream_world
 from iidlp.simulation.world import World
 

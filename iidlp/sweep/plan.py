@@ -13,28 +13,29 @@ import jax
 from iidlp.base import trees
 from iidlp.base.types import Key, Weights
 from iidlp.base.version import VERSION
-from iidlp.design import recipes
-from iidlp.design.alternation import Alternation
 from iidlp.design.method import Method
-from iidlp.design.search import Search
-from iidlp.design.selection import Rank
+from iidlp.design.search.candidates import Search
+from iidlp.design.selection.rank import Rank
 from iidlp.design.stopping import Stopping
 from iidlp.host import plugins
-from iidlp.inference.bayes import Bayes
-from iidlp.inference.fitting import Feature
+from iidlp.inference.base import Feature
+from iidlp.inference.mcmc.bayes import Bayes
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.choice import mean_variance
-from iidlp.models.model import Model
-from iidlp.models.network import MLP, Network
+from iidlp.models.behaviours.ready import READY
+from iidlp.paper import recipes
+from iidlp.paper.alternation import Alternation
+from iidlp.paper.evaluator import LikelihoodEvaluator, published_evaluator
+from iidlp.paper.settings import SETTINGS, simulate_setting
+from iidlp.population.model import Model
+from iidlp.population.networks.base import Network
+from iidlp.population.networks.mlp import MLP
 from iidlp.simulation import evaluation
-from iidlp.simulation.settings import SETTINGS, simulate_setting
 from iidlp.simulation.world import World
 from iidlp.sweep import loading
 from iidlp.sweep.config import GRID, SCORING, Axes, Config, Fields
 from iidlp.sweep.recipe import build_recipe
 
 WEIGHTS_FILE = "initial_weights.npz"
-_BEHAVIOURS = {"mean_variance": mean_variance}
 
 
 @runtime_checkable
@@ -184,7 +185,7 @@ def _runs(config: Config, label: Label) -> Iterator[Run]:
 
 
 def _model(config: Config) -> Model:
-    behaviour = _look_up("behaviour", config.behaviour, _BEHAVIOURS)
+    behaviour = _look_up("behaviour", config.behaviour, READY)
     if not isinstance(behaviour, Behaviour):
         raise ValueError(f"{config.behaviour} is not a behaviour: use iidlp.behaviour")
     mlp = MLP(behaviour.parameters, (config.width,) * config.depth)
@@ -224,8 +225,8 @@ def _evaluator(
 ) -> evaluation.Evaluator:
     evaluators = {
         "bayes": evaluation.BayesEvaluator(model, recipe.bayes),
-        "mle": evaluation.LikelihoodEvaluator(model),
-        "published": evaluation.published_evaluator(model, start),
+        "mle": LikelihoodEvaluator(model),
+        "published": published_evaluator(model, start),
     }
     return trees.as_pytree(cast(evaluation.Evaluator, _look_up("evaluator", name, evaluators)))
 

@@ -4,13 +4,13 @@ Each field is passed by name, so that a change to a learner or a criterion stops
 no flag or stored run.
 """
 
-from iidlp.design.alternation import Alternation
 from iidlp.design.criteria import InformationGain, PredictiveGain
-from iidlp.design.recipes import Recipe
-from iidlp.inference.bayes import Bayes
-from iidlp.inference.laplace import Laplace
-from iidlp.inference.maximum_likelihood import MaximumLikelihood
-from iidlp.inference.variational import Variational
+from iidlp.inference.mcmc.bayes import Bayes
+from iidlp.inference.weight_space.laplace import Laplace
+from iidlp.inference.weight_space.maximum_likelihood import MaximumLikelihood
+from iidlp.inference.weight_space.variational import Variational
+from iidlp.paper.alternation import Alternation
+from iidlp.paper.recipes import Recipe
 from iidlp.sweep.config import Config
 
 

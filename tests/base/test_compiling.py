@@ -69,3 +69,11 @@ def test_a_search_compiles_once_and_follows_what_its_objective_reads():
     assert not compiled
     for number in (-4.0, 4.0):
         assert best(objective, number) == pytest.approx(number, abs=0.05)
+
+
+def test_sums_that_some_versions_of_xla_miscompile_are_right():
+    rows = np.random.default_rng(0).normal(size=(32_769, 3)).astype(np.float32)
+    squares = compiling.jit(jax.vmap(lambda row: jnp.sum((jnp.eye(3) @ row) ** 2)))
+    np.testing.assert_allclose(squares(rows), (rows**2).sum(1), rtol=1e-5)
+    # JAX refuses compiler options inside another program, even for arguments that are known.
+    assert jax.jit(lambda: squares(rows[:2]))().shape == (2,)

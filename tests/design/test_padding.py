@@ -7,6 +7,7 @@ import pytest
 
 import iidlp
 from iidlp.design import criteria
+from iidlp.paper import baselines
 from tests.compilations import counting_compilations
 from tests.helpers import Linear, measurement, small_recipe, threshold
 
@@ -40,7 +41,7 @@ CASES = {
     "summed": (frozen(iidlp.InformationGain(draws=32), iidlp.Rank(0.5)), None),
     "shared": (frozen(iidlp.InformationGain("shared", 32, 32)), "continuous"),
     "nested": (frozen(iidlp.InformationGain("nested", 8, 8), iidlp.Rank(0.0)), None),
-    "entropy": (frozen(criteria.PredictiveEntropy()), None),
+    "entropy": (frozen(baselines.PredictiveEntropy()), None),
     "random": (frozen(criteria.random_scores), None),
     "random by person": (frozen(criteria.random_scores_per_person, iidlp.best_per_person), None),
     "search": (frozen(EPIG, iidlp.best_per_person, search=SEARCH), None),

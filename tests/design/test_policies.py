@@ -9,7 +9,7 @@ import pytest
 
 import iidlp
 from iidlp.cli.main import main
-from iidlp.design.recipes import study_rules
+from iidlp.design.recommended import study_rules
 from iidlp.simulation.replay import replay_person
 from tests.helpers import SMALL_MODEL, Linear, measurement, small_stream, small_world, threshold
 

@@ -1,4 +1,4 @@
-"""Individual deviations, against posteriors computed on grids."""
+"""Random effects, against posteriors computed on grids."""
 
 import distrax
 import jax
@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import iidlp
-from iidlp.models.panel import Layout, deal
+from iidlp.models.panel import Layout, arrange
 from tests.helpers import KEY, Linear, measurement, threshold
 
 LEVELS = iidlp.Model(threshold, iidlp.Structure(level="shared"), individual=["level"])
@@ -26,14 +26,14 @@ def test_a_person_s_draws_match_their_posterior_on_a_grid(count):
         np.zeros((64, 1)), prices, bought, people=1 * (np.arange(64) < count)
     )
     model = iidlp.Model(behaviour, iidlp.Structure(valuation="shared", sharpness="shared"))
-    centre = iidlp.Point({"levels": {"valuation": 1.0, "sharpness": 3.0}})
-    population = iidlp.Individuals(centre, {"valuation": 1.5, "sharpness": 2.0})
+    centre = iidlp.Point({"levels": {"valuation": 0.5, "sharpness": 1.0}})
+    population = iidlp.Individuals(centre, {"valuation": 0.7, "sharpness": 0.5})
     draws = iidlp.draw_people(KEY, model, population, np.zeros((3, 1)), [1, 1, 5], history, 2000)
 
     first, second = np.meshgrid(*[np.linspace(-5, 5, 301)] * 2)
     grid = {
-        "valuation": np.logaddexp(0, 1 + 1.5 * first),
-        "sharpness": np.logaddexp(0, 3 + 2 * second),
+        "valuation": np.exp(0.5 + 0.7 * first),
+        "sharpness": np.exp(1 + 0.5 * second),
     }
     buys = 0.05 + 0.9 * special.expit(
         grid["sharpness"] * (grid["valuation"] - prices[:count, None, None])
@@ -65,7 +65,7 @@ def test_a_panel_holds_each_answer_once_on_its_person_s_card(seed, block_rows):
     contexts = np.c_[people, random.random(300) < 0.1]
     history = iidlp.make_history(contexts, np.arange(300.0), mask * 1, mask=mask, people=people)
     layout = Layout.of(history, block_rows)
-    panel = jax.device_get(jax.jit(deal, static_argnums=1)(history, layout))
+    panel = jax.device_get(jax.jit(arrange, static_argnums=1)(history, layout))
     block, _, card = np.nonzero(panel.live)
     rows = panel.design[panel.live].astype(int)
     np.testing.assert_array_equal(np.sort(rows), np.flatnonzero(mask))
@@ -180,13 +180,13 @@ def test_the_loop_follows_each_person_and_repeats_nothing():
 @pytest.mark.parametrize(
     "learner", [iidlp.MaximumLikelihood(), iidlp.Variational(), iidlp.Laplace()]
 )
-def test_learners_that_would_ignore_deviations_refuse_them(learner):
-    with pytest.raises(ValueError, match="cannot fit individual deviations"):
+def test_learners_that_would_ignore_random_effects_refuse_them(learner):
+    with pytest.raises(ValueError, match="cannot fit random effects"):
         iidlp.fit(KEY, LEVELS, learner, iidlp.make_history([[0.0]], [0.0], [1]))
 
 
 @pytest.mark.parametrize("learner", [iidlp.Bayes(), iidlp.Newton()])
-def test_correlated_deviations_are_recovered(learner):
+def test_correlated_random_effects_are_recovered(learner):
     @iidlp.behaviour(first=iidlp.real, second=iidlp.real)
     def either(which, *, first, second):
         return distrax.Normal(jnp.where(which, second, first), 0.5)

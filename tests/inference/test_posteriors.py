@@ -1,10 +1,10 @@
 """Fits against a conjugate model, SciPy and NumPyro."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import optax
 import pytest
 from numpyro import infer
 from scipy import optimize, special, stats
@@ -12,12 +12,13 @@ from scipy import optimize, special, stats
 import iidlp
 from tests.helpers import KEY, Linear, measurement, threshold
 
-RNG = np.random.default_rng(0)
-CONTEXTS = RNG.normal(size=(130, 3)) @ np.array([[1, 0.6, 0], [0, 0.8, 0.3], [0, 0, 1]])
-DESIGNS = RNG.uniform(0.2, 0.6, 130)
+CONTEXTS = np.random.default_rng(0).normal(size=(130, 3)) @ np.array(
+    [[1, 0.6, 0], [0, 0.8, 0.3], [0, 0, 1]]
+)
+DESIGNS = np.random.default_rng(1).uniform(0.2, 0.6, 130)
 LEVELS = CONTEXTS @ np.array([1.0, -0.5, 0.3])
-READINGS = LEVELS * DESIGNS + RNG.normal(size=130)
-CHOICES = (RNG.random(130) < special.expit(LEVELS - DESIGNS)).astype(int)
+READINGS = LEVELS * DESIGNS + np.random.default_rng(2).normal(size=130)
+CHOICES = (np.random.default_rng(3).random(130) < special.expit(LEVELS - DESIGNS)).astype(int)
 
 PRIOR = iidlp.MeanField(jnp.array([[0.5], [0.0], [-0.5]]), jnp.array([[0.3], [1.0], [2.0]]))
 PRIOR_MEAN, PRIOR_SCALE = np.ravel(PRIOR.mean), np.ravel(PRIOR.scale)
@@ -104,43 +105,11 @@ def test_folds_hold_out_each_answer_once():
 
 
 def test_predictions_average_over_the_posterior():
-    samples = iidlp.Samples(RNG.normal(size=(7, 3, 1)))
+    samples = iidlp.Samples(np.random.default_rng(4).normal(size=(7, 3, 1)))
     expected = special.expit(samples.weights[..., 0] @ CONTEXTS.T - DESIGNS).mean(0)
     for memory in (1, None):
         chances = iidlp.predict(KEY, LOGISTIC[0], samples, CONTEXTS, DESIGNS, memory=memory)
         np.testing.assert_allclose(chances, np.stack([1 - expected, expected], 1), atol=1e-6)
-
-
-INFERENCES = [
-    iidlp.MaximumLikelihood(restarts=2, max_epochs=30),
-    iidlp.Variational(max_epochs=30),
-    iidlp.Variational(max_epochs=30, warm_start=True),
-    iidlp.Laplace(iidlp.RandomPrior()),
-]
-
-
-@pytest.mark.parametrize("inference", INFERENCES, ids=lambda one: type(one).__name__)
-def test_the_contract_of_every_inference_method(inference):
-    model, history = LOGISTIC
-    fitted = jax.jit(lambda key, history: iidlp.fit(key, model, inference, history))
-
-    def levels(history, key=KEY):
-        fit, info = fitted(key, history)
-        assert info.status == 0
-        return iidlp.draw_hidden(KEY, model, fit.posterior, np.eye(3), 2000)["level"].mean(0)
-
-    for size in (0, 1, 2):
-        assert np.isfinite(levels(history.prefix(size))).all()
-    hidden_rows = history.context.at[60:].set(jnp.nan)
-    masked = history.prefix(60).replace(context=hidden_rows)
-    np.testing.assert_array_equal(levels(masked), levels(history.prefix(60)))
-    assert levels(history)[0] > levels(history.prefix(0))[0]
-    assert fitted(KEY, history.replace(context=hidden_rows))[1].status
-    assert fitted._cache_size() == 1
-
-    keys = jax.random.split(KEY, 2)
-    together = jax.vmap(fitted, (0, None))(keys, history)[1].loss
-    np.testing.assert_allclose(together, [fitted(key, history)[1].loss for key in keys], rtol=1e-4)
 
 
 def test_with_no_answers_q_is_the_prior():
@@ -153,4 +122,51 @@ def test_with_no_answers_q_is_the_prior():
 def test_an_impossible_answer_raises():
     model, history = LOGISTIC
     with pytest.raises(iidlp.StatusError, match="not one that its design allows"):
-        iidlp.fit(KEY, model, INFERENCES[0], history.replace(answer=history.answer.at[3].set(2)))
+        iidlp.fit(
+            KEY,
+            model,
+            iidlp.MaximumLikelihood(max_epochs=30),
+            history.replace(answer=history.answer.at[3].set(2)),
+        )
+
+
+def test_public_draws_have_full_resolution():
+    q = iidlp.MeanField.around(jnp.zeros((1, 1)), 1.0)
+    draws = iidlp.draw_hidden(KEY, LINEAR[0], q, [[1.0]], 200_000)["level"]
+    assert len(np.unique(draws)) > 2 * 2**16
+    assert stats.kstest(draws.ravel(), "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"learning_rate": optax.cosine_decay_schedule(0.1, 300)},
+        {"optimiser": optax.lbfgs()},
+        {"optimiser": optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(0.01, 0.9))},
+    ],
+    ids=["schedule", "line search", "chain"],
+)
+def test_any_optimiser_finds_the_least_squares_weights(settings):
+    learner = iidlp.MaximumLikelihood(batch_size=130, validation_fraction=0.0, **settings)
+    expected = np.linalg.lstsq(INPUTS, READINGS)[0]
+    np.testing.assert_allclose(posterior(learner, *LINEAR).weights.ravel(), expected, atol=0.02)
+
+
+def test_an_optimiser_sees_the_structure_of_what_it_trains():
+    scales_alone = optax.partition(
+        {"fixed": optax.set_to_zero(), "free": optax.adam(0.01)}, ("fixed", "free")
+    )
+    learner = iidlp.Variational(prior=iidlp.FixedPrior(PRIOR), optimiser=scales_alone, **PATIENT)
+    fitted = posterior(learner, *LINEAR)
+    np.testing.assert_array_equal(fitted.mean, PRIOR.mean)
+    np.testing.assert_allclose(fitted.scale.ravel(), np.diag(PRECISION) ** -0.5, rtol=0.2)
+
+
+@pytest.mark.parametrize("learner", [iidlp.Bayes(draws=500), iidlp.Newton(), iidlp.Laplace()])
+def test_a_prior_over_weights_is_the_same_under_every_learner(learner):
+    model = iidlp.Model(measurement, Linear(), prior=PRIOR)
+    fitted = posterior(learner, model, LINEAR[1])
+    drawn = iidlp.draw_hidden(KEY, model, fitted, np.eye(3), 2000)["level"]
+    sd = np.diag(np.linalg.inv(PRECISION)) ** 0.5
+    np.testing.assert_allclose((drawn.mean(0) - MEAN) / sd, 0, atol=0.12)
+    np.testing.assert_allclose(drawn.std(0), sd, rtol=0.1)

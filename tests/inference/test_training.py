@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from iidlp.inference import noise, training
+from iidlp.inference.weight_space import noise, training
 from tests.helpers import KEY
 
 

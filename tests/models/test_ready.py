@@ -7,8 +7,9 @@ from scipy import special
 import iidlp
 from experiments.simulated import CASES, LAPSE
 from iidlp.models import answers
-from iidlp.study import choices, fitting
-from iidlp.study.spec import load_spec
+from iidlp.study.data import layouts
+from iidlp.study.data.spec import load_spec
+from iidlp.study.report import table_fit
 from tests.helpers import KEY, measurement, small_recipe
 
 PROSPECT = {"curvature": 0.6, "loss_aversion": 2.0, "weighting": 0.5, "sharpness": 1.0}
@@ -19,8 +20,8 @@ def simulated(name, currency=1, people=30):
     case = CASES[name]
     table = case.table(0, people, 2)
     table[table.columns.intersection(MONEY)] *= currency
-    model, form = fitting.prepare(load_spec(case.spec))
-    rows, _ = choices.read_answers(form, table, None, None)
+    model, form = table_fit.prepare(load_spec(case.spec))
+    rows, _ = layouts.read_answers(form, table, None, None)
     history = iidlp.make_history(
         table[["x"]].values, form.shape(rows.designs), rows.answers.astype(int)
     )

@@ -9,8 +9,8 @@ from scipy import stats
 import iidlp
 from experiments import simulated, swissmetro
 from iidlp import study
-from iidlp.study.fitting import clustered_error
-from iidlp.study.replaying import Split
+from iidlp.study.report.replay import Split
+from iidlp.study.report.table_fit import clustered_error
 
 
 @iidlp.behaviour(slope=iidlp.real)

@@ -9,7 +9,10 @@ import pytest
 
 from iidlp import study
 from iidlp.cli.main import main
-from iidlp.study import Study, cells, refitting, tables
+from iidlp.study import Study
+from iidlp.study.data.tables import table_files
+from iidlp.study.live import refitting
+from iidlp.study.live.storage import cells
 
 SPEC = {"behaviour": "posted_price", "design": "price", "options": ["buy", "decline"]}
 SPEC |= {"person": "person", "question": "question", "context": ["age"], "no_answer": ["pass"]}
@@ -165,7 +168,7 @@ def test_columns_that_came_with_a_question_or_an_answer_are_exported(tmp_path):
         "note": ["=late", "=late"],
     }
     pd.testing.assert_frame_equal(log[list(expected)], pd.DataFrame(expected))
-    tables.write(log, tmp_path / "export.csv")
+    table_files.write(log, tmp_path / "export.csv")
     assert live.record(tmp_path / "export.csv").duplicates == 2
     pd.testing.assert_frame_equal(live.export(), log)
     live.record(asked[:1].assign(answer="decline", seconds=3), replace=True)
@@ -245,7 +248,7 @@ def test_merged_studies_count_each_answer_once(live, tmp_path, fitted):
     for person in ("ann", "bo"):
         site = create(tmp_path / f"{person}.db", **start)
         site.record(site.ask(person) | {"answer": "buy"})
-        tables.write(site.export(), path := tmp_path / f"{person}.csv")
+        table_files.write(site.export(), path := tmp_path / f"{person}.csv")
         exports.append(path)
     assert not fitted
     flags = [f"--pilot={pilot}", *(f"--answers={path}" for path in [*exports, exports[0]])]

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from iidlp import study
-from iidlp.study import encoding, tables
+from iidlp.study.data import encoding
+from iidlp.study.data.tables import table_files
 
 NAMES = ["Ann Lee", "Bo Diaz", "Cy Okoro", "Di Rossi", "Ed Novak", "Flo Berg", "Gil Haas"]
 SPEC = {
@@ -66,13 +67,13 @@ def test_identifiers_are_refused(header, values, spec):
     ],
 )
 def test_honest_covariates_are_kept(header, values):
-    table = tables.read(answers(header, values), "answers", [])
+    table = table_files.read(answers(header, values), "answers", [])
     assert len(encoding.learn(table, [header], [], "key")) == 1
 
 
 def test_a_later_fit_learns_only_levels_that_several_people_share():
     def table(jobs):
-        return tables.read(pd.DataFrame({"job": jobs, "age": 1}), "people", [])
+        return table_files.read(pd.DataFrame({"job": jobs, "age": 1}), "people", [])
 
     first = encoding.learn(table(["cook", "cook", "vet"]), ["job"], [])
     later = table([*NAMES, *["nurse"] * 3, *["ann@example.org"] * 3, *["Hal Moss"] * 3, None])

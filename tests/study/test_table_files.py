@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from iidlp.cli.outputs import claim
-from iidlp.study import choices, tables
-from iidlp.study.spec import load_spec
+from iidlp.study.data import layouts
+from iidlp.study.data.spec import load_spec
+from iidlp.study.data.tables import table_files
 
 HEADER = "person,price,days,note"
 ROWS = ["zoë,2.5,7,a", "bo,4,30,b", "cy,8,14,c", "di,16,60,d"]
@@ -24,7 +25,7 @@ def assert_is_whole(table):
 def read(tmp_path):
     def read(*lines, end="\n"):
         (path := tmp_path / "t.csv").write_bytes(end.join(lines).encode())
-        return tables.read(path, "", USED)
+        return table_files.read(path, "", USED)
 
     return read
 
@@ -103,11 +104,11 @@ def test_the_spec_s_encoding_reaches_the_reader(tmp_path, encoding):
     spec = {"behaviour": "posted_price", "person": "person", "design": "price"}
     (path := tmp_path / "t.csv").write_bytes("\r\n".join([HEADER, *ROWS]).encode(encoding))
     with pytest.raises(ValueError, match=f"line {1 + (encoding != 'utf-16')} is not in UTF-8"):
-        choices.read_table(load_spec(spec), path, "people")
+        layouts.read_table(load_spec(spec), path, "people")
     stated = load_spec(spec | {"encoding": encoding})
-    assert_is_whole(choices.read_table(stated, path, "people"))
-    tables.write(pd.read_csv(path, encoding=encoding), path)  # as a proposal is written
-    assert_is_whole(choices.read_table(stated, path, "people"))
+    assert_is_whole(layouts.read_table(stated, path, "people"))
+    table_files.write(pd.read_csv(path, encoding=encoding), path)  # as a proposal is written
+    assert_is_whole(layouts.read_table(stated, path, "people"))
     with pytest.raises(ValueError, match="unknown encoding 'hex'"):
         load_spec(spec | {"encoding": "hex"})
 
@@ -116,10 +117,10 @@ def test_limits_hold_for_packed_files(tmp_path, monkeypatch):
     (path := tmp_path / "t.csv.gz").write_bytes(
         gzip.compress("\n".join([HEADER, *ROWS, " " * 9999]).encode())
     )
-    assert_is_whole(tables.read(path, "", USED))
-    monkeypatch.setattr(tables, "MAX_BYTES", 999)
+    assert_is_whole(table_files.read(path, "", USED))
+    monkeypatch.setattr(table_files, "MAX_BYTES", 999)
     with pytest.raises(ValueError, match="larger than"):
-        tables.read(path, "", USED)
+        table_files.read(path, "", USED)
 
 
 CELLS = [USED, ["zoë", 2.5, 7, "a"], ["bo", 4, 30, "b"], ["cy", 8, 14, "c"], ["di", "16", 60, "d"]]
@@ -144,34 +145,37 @@ def workbook(tmp_path):
 def test_a_workbook_reads_as_its_text_does(workbook):
     path = workbook("C4:C6", Data=[[], ["Survey"], *CELLS[:4], [], USED, CELLS[4]])
     for decimal in (None, ","):
-        assert_is_whole(table := tables.read(path, "", USED, decimal))
+        assert_is_whole(table := table_files.read(path, "", USED, decimal))
     assert table["price"].rows.tolist() == [4, 5, 6, 9]
     assert table["days"].numbers().tolist() == [7, 7, 7, 60]
-    broken = tables.read(workbook(Data=[*CELLS, ["ed", "#DIV/0!", 1]]), "", USED)
+    broken = table_files.read(workbook(Data=[*CELLS, ["ed", "#DIV/0!", 1]]), "", USED)
     with pytest.raises(ValueError, match="row 6, column 'price': '#DIV/0!' is not a number"):
         broken["price"].numbers(False)
     with pytest.raises(ValueError, match=r"row 1 .* above the header"):
-        tables.read(workbook(Data=[CELLS[1], *CELLS]), "", USED)
+        table_files.read(workbook(Data=[CELLS[1], *CELLS]), "", USED)
 
 
 def test_no_sheet_is_lost_without_a_word(workbook):
     with pytest.warns(UserWarning, match="'Notes' is taken for notes"):
-        assert_is_whole(tables.read(workbook(Notes=[["Run in May"]], Data=CELLS), "", USED))
+        assert_is_whole(table_files.read(workbook(Notes=[["Run in May"]], Data=CELLS), "", USED))
     for second in (CELLS[:2], CELLS[1:2]):
         path = workbook(First=CELLS, Second=second)
         with pytest.raises(ValueError, match=r"'First' and 'Second'.*book\.xlsx#First"):
-            tables.read(path, "", USED)
-    assert_is_whole(tables.read(f"{path}#First", "", USED))
+            table_files.read(path, "", USED)
+    assert_is_whole(table_files.read(f"{path}#First", "", USED))
     with pytest.raises(ValueError, match="no sheet 'Third'"):
-        tables.read(f"{path}#Third", "", USED)
+        table_files.read(f"{path}#Third", "", USED)
 
 
 def test_a_workbook_is_never_written_over(workbook):
     content = (path := workbook(Data=CELLS)).read_bytes()
-    for write in (lambda: claim([path], True), lambda: tables.write(pd.DataFrame(CELLS), path)):
+    for write in (
+        lambda: claim([path], True),
+        lambda: table_files.write(pd.DataFrame(CELLS), path),
+    ):
         with pytest.raises(ValueError, match="cannot write the workbook"):
             write()
     assert path.read_bytes() == content
     path.write_bytes(content[:-99])
     with pytest.raises(ValueError, match="as a workbook"):
-        tables.read(path, "", USED)
+        table_files.read(path, "", USED)

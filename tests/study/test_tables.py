@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 
 import iidlp
-from iidlp.study import choices, encoding, expressions, fitting, tables
-from iidlp.study.answers import Answers
-from iidlp.study.spec import load_spec
+from iidlp.study.data import encoding, expressions, layouts
+from iidlp.study.data.answers import Answers
+from iidlp.study.data.spec import load_spec
+from iidlp.study.data.tables import table_files
+from iidlp.study.report import table_fit
 
 SPEC = {
     "behaviour": "multinomial_logit",
@@ -35,8 +37,8 @@ FIRST, SECOND = [2.5, 1, 4, 0, 1, 1], [1.25, 1, 0, 0, 1, 0]
 
 
 def read(source, spec=SPEC, people=None, questions=None):
-    _, form = fitting.prepare(load_spec(spec))
-    rows, _ = choices.read_answers(form, source, people, questions)
+    _, form = table_fit.prepare(load_spec(spec))
+    rows, _ = layouts.read_answers(form, source, people, questions)
     return Answers.of(form, encoding.learn(rows.table, spec.get("context", []), []), rows)
 
 
@@ -152,7 +154,7 @@ def test_faults_name_their_place(saved, old, new, message):
 def test_other_encodings_and_oversized_tables_are_refused(saved, monkeypatch):
     with pytest.raises(ValueError, match="UTF-8"):
         read(saved(CLEAN, "latin-1"))
-    monkeypatch.setattr(tables, "MAX_ROWS", 4)
+    monkeypatch.setattr(table_files, "MAX_ROWS", 4)
     with pytest.raises(ValueError, match="more than 4 rows"):
         read(saved(CLEAN))
 
@@ -173,17 +175,17 @@ def test_a_join_loses_no_row_and_doubles_none():
 
 def test_text_stays_text_in_a_spreadsheet_and_reads_back(tmp_path):
     texts = ["=1+1", "@x", "-2", "007", "1E5", "3-4", "'=kept", "plain", "7"]
-    tables.write(pd.DataFrame({"=name": texts, "number": -1.5}), tmp_path / "out.csv")
+    table_files.write(pd.DataFrame({"=name": texts, "number": -1.5}), tmp_path / "out.csv")
     lines = (tmp_path / "out.csv").read_text().splitlines()
     assert lines == ["'=name,number", *(f"'{t},-1.5" for t in texts[:7]), "plain,-1.5", "7,-1.5"]
-    assert list(tables.read(tmp_path / "out.csv", "", ["=name"])["=name"].texts()) == texts
+    assert list(table_files.read(tmp_path / "out.csv", "", ["=name"])["=name"].texts()) == texts
 
 
 def test_a_category_not_seen_before_is_average_and_is_reported():
-    learnt = encoding.learn(tables.read(FRAME, "old", []), ["home town"], [])
+    learnt = encoding.learn(table_files.read(FRAME, "old", []), ["home town"], [])
     with pytest.warns(UserWarning, match="has not seen 'basel'"):
         contexts = encoding.encode(
-            learnt, tables.read(pd.DataFrame({"Home Town": ["BERN", "Basel"]}), "new", [])
+            learnt, table_files.read(pd.DataFrame({"Home Town": ["BERN", "Basel"]}), "new", [])
         )
     np.testing.assert_allclose(contexts, [[1], [0.4]])
 
@@ -205,12 +207,12 @@ def test_a_category_not_seen_before_is_average_and_is_reported():
 )
 def test_faulty_specs_are_refused(change, message):
     with pytest.raises(ValueError, match=message):
-        fitting.prepare(load_spec(SPEC | change))
+        table_fit.prepare(load_spec(SPEC | change))
 
 
 def test_deviations_are_the_default_with_a_person_column():
     def individual(**change):
-        return fitting.prepare(load_spec(SPEC | change))[0].individual
+        return table_fit.prepare(load_spec(SPEC | change))[0].individual
 
     assert individual(lapse=True) == ("cost", "is_bus")
     assert (
@@ -239,7 +241,7 @@ def test_a_design_may_draw_on_every_table_and_the_answers_own_comes_first():
 def test_new_categories_never_take_a_study_past_its_limits():
     def people(first, count):
         codes = [f"c{number}" for number in range(first, first + count)] * 3
-        return tables.read(pd.DataFrame(dict.fromkeys("abc", codes)), "people", "abc")
+        return table_files.read(pd.DataFrame(dict.fromkeys("abc", codes)), "people", "abc")
 
     wider, added = encoding.widen(encoding.learn(people(0, 150), "abc", ()), people(150, 100))
     assert [one.width for one in wider] == [199, 152, 149]
@@ -247,7 +249,9 @@ def test_new_categories_never_take_a_study_past_its_limits():
 
 
 def test_an_outlier_does_not_erase_a_covariate():
-    table = tables.read(pd.DataFrame({"income": [*range(1000, 1100), 999999999]}), "people", [])
+    table = table_files.read(
+        pd.DataFrame({"income": [*range(1000, 1100), 999999999]}), "people", []
+    )
     with pytest.warns(UserWarning, match="far from the values fitted"):
         scores = encoding.encode(encoding.learn(table, ["income"], []), table)
     assert scores[:-1].std() > 0.6

@@ -3,8 +3,8 @@
 from ml_collections import ConfigDict
 
 from iidlp.cli.configs import default
-from iidlp.design.recipes import paper_methods, published_recipe
-from iidlp.simulation.settings import SETTINGS
+from iidlp.paper.recipes import paper_methods, published_recipe
+from iidlp.paper.settings import SETTINGS
 
 
 def get_config() -> ConfigDict:

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from iidlp.base import trees
 from iidlp.base.status import Status, StatusError
 from iidlp.base.types import Array, Key, Tree
-from iidlp.design.choosing import Diagnostics
 from iidlp.design.loop import State
 from iidlp.design.method import Method
+from iidlp.design.proposal import Diagnostics
 from iidlp.models.history import History
-from iidlp.simulation import experiment, policy
+from iidlp.simulation import experiment, policy_bounds
 from iidlp.simulation.evaluation import Metrics
 from iidlp.simulation.world import World
 from iidlp.sweep.plan import Run
@@ -59,7 +59,9 @@ def run_batch(
             }
             if run.contrastive:
                 rival_key = jax.random.fold_in(keys[lane][0], _CONTRASTIVE_STREAM)
-                bounds = policy.history_bounds(rival_key, worlds[lane], history, run.contrastive)
+                bounds = policy_bounds.history_bounds(
+                    rival_key, worlds[lane], history, run.contrastive
+                )
                 every |= {"spce": bounds.lower.value, "snmc": bounds.upper.value}
             periods = slice(run.first_scored - 1, None)
             columns = {"period": np.arange(1, len(picks) + 1)[periods]} | _metric_columns(own)

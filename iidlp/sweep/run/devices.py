@@ -11,7 +11,7 @@ import joblib
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Compiled
 
-from iidlp.base import trees
+from iidlp.base import compiling, trees
 from iidlp.base.types import Tree
 from iidlp.sweep.run import memory
 
@@ -89,7 +89,7 @@ def compiled(function: Callable[..., Tree], *batches: Tree, **static: Hashable) 
                 mapped = jax.shard_map(
                     mapped, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
                 )
-            kept.append(jax.jit(mapped).lower(*batches).compile())
+            kept.append(jax.jit(mapped).lower(*batches).compile(compiling.OPTIONS))
         return kept[0]
 
 

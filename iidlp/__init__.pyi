@@ -1,0 +1,205 @@
+from .base.status import Status, StatusError, raise_for_status
+from .design.base import Criterion, Decision, Policy, Selection
+from .design.criteria import InformationGain, OwnInformation, PredictiveGain
+from .design.greedy import ScoreAndSelect
+from .design.loop import State, init, observe, propose, refit
+from .design.method import Method
+from .design.period import Belief, Period
+from .design.proposal import Diagnostics
+from .design.questions import Questions
+from .design.search.candidates import Search
+from .design.search.gradient import optimise_design
+from .design.search.space import Space, portfolio_space
+from .design.selection.complementary import Complementary
+from .design.selection.rank import Rank, best_per_person
+from .design.stopping import Stopping
+from .inference.base import Feature, Fit, FitInfo, Learner
+from .inference.fitting import SamplingWarning, fit
+from .inference.mcmc.bayes import Bayes
+from .inference.newton.newton import Newton
+from .inference.people import draw_people
+from .inference.posteriors import Individuals, ParameterDraws, Posterior, prior_of
+from .inference.predictive import credible_intervals, draw_hidden, predict
+from .inference.target import Target
+from .inference.weight_space.distributions import Gaussian, MeanField, Point, Samples
+from .inference.weight_space.laplace import Laplace
+from .inference.weight_space.maximum_likelihood import MaximumLikelihood
+from .inference.weight_space.priors import FixedPrior, LearntPrior, RandomPrior
+from .inference.weight_space.variational import Variational, evidence_bound
+from .information.enumerated import per_person_eig, summed_eig, summed_gain
+from .information.estimate import Bounds, Estimate, PerPerson
+from .information.gain import joint_gain
+from .information.nested import nested_eig, shared_nested_eig
+from .information.numpyro_models import numpyro_eig
+from .information.predictive_gain import epig
+from .models.behaviour import Behaviour, behaviour
+from .models.behaviours.choice import Menu, logit_choice, mean_variance, with_outside_option
+from .models.behaviours.discounting import exponential_discounting, hyperbolic_discounting
+from .models.behaviours.lapse import with_lapse
+from .models.behaviours.logit import multinomial_logit, posted_price
+from .models.behaviours.lotteries import power_utility, prospect_theory
+from .models.constraints import (
+    Between,
+    Constraint,
+    negative,
+    positive,
+    real,
+    simplex,
+    unit_interval,
+)
+from .models.history import History, empty_history, make_history
+from .models.parameters import Parameter
+from .paper.alternation import Alternation
+from .paper.bound import lower_bound
+from .paper.evaluator import LikelihoodEvaluator, published_evaluator
+from .paper.recipes import Recipe, get_method, methods, published_recipe
+from .paper.settings import simulate_setting
+from .population.base import Population, PopulationDraw
+from .population.effects.covariance import RandomEffects
+from .population.explicit import Explicit
+from .population.hierarchical import Hierarchical
+from .population.model import Model, log_likelihood
+from .population.networks.mlp import MLP
+from .population.networks.structure import Structure
+from .population.pilot import Pilot
+from .population.regression.base import Levels
+from .population.regression.index_network import IndexNetwork
+from .population.regression.rescaled import Tensors
+from .population.regression.structured import Slopes
+from .simulation.evaluation import BayesEvaluator, Evaluator, Metrics
+from .simulation.experiment import Experiment, run_experiment
+from .simulation.policy_bounds import score_policy
+from .simulation.streams import stream_world
+from .simulation.world import World, simulate_world
+from .sweep.loading import load_stream, load_weights
+
+__version__: str
+
+__all__ = [
+    "MLP",
+    "Alternation",
+    "Bayes",
+    "BayesEvaluator",
+    "Behaviour",
+    "Belief",
+    "Between",
+    "Bounds",
+    "Complementary",
+    "Constraint",
+    "Criterion",
+    "Decision",
+    "Diagnostics",
+    "Estimate",
+    "Evaluator",
+    "Experiment",
+    "Explicit",
+    "Feature",
+    "Fit",
+    "FitInfo",
+    "FixedPrior",
+    "Gaussian",
+    "Hierarchical",
+    "History",
+    "IndexNetwork",
+    "Individuals",
+    "InformationGain",
+    "Laplace",
+    "Learner",
+    "LearntPrior",
+    "Levels",
+    "LikelihoodEvaluator",
+    "MaximumLikelihood",
+    "MeanField",
+    "Menu",
+    "Method",
+    "Metrics",
+    "Model",
+    "Newton",
+    "OwnInformation",
+    "Parameter",
+    "ParameterDraws",
+    "PerPerson",
+    "Period",
+    "Pilot",
+    "Point",
+    "Policy",
+    "Population",
+    "PopulationDraw",
+    "Posterior",
+    "PredictiveGain",
+    "Questions",
+    "RandomEffects",
+    "RandomPrior",
+    "Rank",
+    "Recipe",
+    "Samples",
+    "SamplingWarning",
+    "ScoreAndSelect",
+    "Search",
+    "Selection",
+    "Slopes",
+    "Space",
+    "State",
+    "Status",
+    "StatusError",
+    "Stopping",
+    "Structure",
+    "Target",
+    "Tensors",
+    "Variational",
+    "World",
+    "behaviour",
+    "best_per_person",
+    "credible_intervals",
+    "draw_hidden",
+    "draw_people",
+    "empty_history",
+    "epig",
+    "evidence_bound",
+    "exponential_discounting",
+    "fit",
+    "get_method",
+    "hyperbolic_discounting",
+    "init",
+    "joint_gain",
+    "load_stream",
+    "load_weights",
+    "log_likelihood",
+    "logit_choice",
+    "lower_bound",
+    "make_history",
+    "mean_variance",
+    "methods",
+    "multinomial_logit",
+    "negative",
+    "nested_eig",
+    "numpyro_eig",
+    "observe",
+    "optimise_design",
+    "per_person_eig",
+    "portfolio_space",
+    "positive",
+    "posted_price",
+    "power_utility",
+    "predict",
+    "prior_of",
+    "propose",
+    "prospect_theory",
+    "published_evaluator",
+    "published_recipe",
+    "raise_for_status",
+    "real",
+    "refit",
+    "run_experiment",
+    "score_policy",
+    "shared_nested_eig",
+    "simplex",
+    "simulate_setting",
+    "simulate_world",
+    "stream_world",
+    "summed_eig",
+    "summed_gain",
+    "unit_interval",
+    "with_lapse",
+    "with_outside_option",
+]

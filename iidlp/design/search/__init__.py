@@ -1,0 +1,1 @@
+"""Optimising designs inside bounds and constraints."""

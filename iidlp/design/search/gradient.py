@@ -1,0 +1,144 @@
+"""Gradient search for a design inside bounds and constraints."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from iidlp.base import compiling, trees
+from iidlp.base.status import Status, flag, raise_for_status
+from iidlp.base.types import Array, Design, Key
+from iidlp.design.search.space import Space
+
+_FIRST_STEP, _LAST_STEP = 0.15, 0.002  # as shares of each attribute's range
+_TRIALS = 8  # random designs tried for each one that a restart begins from
+
+
+class Optimised(NamedTuple):
+    """The best design that each restart found, the best first."""
+
+    designs: Design  # [restarts, ...]
+    values: Array  # [restarts]
+    starts: Design  # [restarts, ...], the random designs that the restarts began from
+    status: Array  # []
+
+
+class _Merit(NamedTuple):
+    """How good a point of the unit cube is."""
+
+    value: Array  # [], the objective if the design is allowed, and otherwise minus its violation
+    allowed: Array  # []
+    slope: Array  # [V], the gradient of `value`
+
+
+class _Ascent(NamedTuple):
+    point: Array  # [V]
+    moments: optax.OptState
+    best_point: Array  # [V]
+    best_value: Array  # []
+
+
+def optimise_design(
+    key: Key,
+    objective: Callable[[Design], Array],
+    space: Space,
+    *,
+    restarts: int = 4,
+    steps: int = 40,
+) -> Optimised:
+    """Maximises a differentiable objective over `space`, from the best of some random designs.
+
+    Each step is one of projected Adam (Kingma and Ba, 2015). It climbs the objective while the
+    design is allowed and descends the worst violation while it is not, so no penalty needs tuning.
+
+    The search compiles once for all objectives that do the same operations, whatever arrays they
+    close over. A Python number in the objective is part of the program.
+
+    Args:
+        key: Seeds the starting designs.
+        objective: Maps one design to one number.
+        space: The designs that are allowed.
+        restarts: How many independent searches to run.
+        steps: Gradient steps in each.
+
+    Returns:
+        The `designs` [restarts, ...] that were found, the best first, their `values`, the `starts`
+        that they came from, and a `status`. Every design is allowed.
+
+    Raises:
+        StatusError: If no allowed design was found. In compiled code `status` says so instead.
+
+    >>> space = iidlp.portfolio_space(mean=(1, 10), variance=(2, 9), risk=1.0)
+    >>> found = iidlp.optimise_design(jax.random.key(0), lambda design: design[0, 0], space)
+    >>> round(float(found.values[0]), 1)  # The highest mean whose square is at most 9.
+    3.0
+    """
+    if min(restarts, steps) < 1:
+        raise ValueError(f"restarts and steps must be positive, not {restarts} and {steps}")
+
+    def merit(bounds: Space, point: Array) -> _Merit:
+        return _merit(objective, bounds.replace(constraint=space.constraint), point)
+
+    bounds = space.replace(constraint=None)
+    snapshot = compiling.Snapshot.of(merit, bounds, np.zeros(space.size))
+    found = _compiled_ascent(key, snapshot, bounds, restarts, steps)
+    raise_for_status(found.status)
+    return found
+
+
+def maximise(
+    key: Key, objective: Callable[[Design], Array], space: Space, restarts: int, steps: int
+) -> Optimised:
+    """`optimise_design` as a part of a larger compiled program."""
+    return _ascend(key, functools.partial(_merit, objective), space, restarts, steps)
+
+
+def _merit(objective: Callable[[Design], Array], space: Space, point: Array) -> _Merit:
+    def value_at(point: Array) -> tuple[Array, Array]:
+        design = space.design(point)
+        violation = space.violation(design)
+        if jnp.ndim(value := objective(design)):
+            raise ValueError(f"the objective must give one number, not shape {value.shape}")
+        return jnp.where(violation <= 0, value, -violation), violation <= 0
+
+    (value, allowed), slope = jax.value_and_grad(value_at, has_aux=True)(point)
+    return _Merit(value, allowed, slope)
+
+
+def _ascend(
+    key: Key, merit: Callable[[Space, Array], _Merit], space: Space, restarts: int, steps: int
+) -> Optimised:
+    adam = optax.scale_by_adam(b1=0.5, b2=0.9)
+
+    def step(now: _Ascent, size: Array) -> tuple[_Ascent, None]:
+        value, allowed, slope = merit(space, now.point)
+        best = trees.select(
+            allowed & (value > now.best_value), (now.point, value), (now.best_point, now.best_value)
+        )
+        outward = ((now.point <= 0) & (slope < 0)) | ((now.point >= 1) & (slope > 0))
+        slope = jnp.where(outward, 0, slope)
+        direction, moments = adam.update(slope / (jnp.linalg.norm(slope) + 1e-30), now.moments)
+        return _Ascent(jnp.clip(now.point + size * direction, 0, 1), moments, *best), None
+
+    def climb(point: Array) -> tuple[Array, Array]:
+        start = _Ascent(point, adam.init(point), point, jnp.full((), -jnp.inf, float))
+        end, _ = jax.lax.scan(step, start, jnp.geomspace(_FIRST_STEP, _LAST_STEP, steps))
+        return end.best_point, end.best_value
+
+    points = jax.random.uniform(key, (_TRIALS * restarts, space.size))
+    values, allowed, _ = jax.vmap(merit, (None, 0))(space, points)
+    chosen = jnp.lexsort((-values, ~allowed))[:restarts]
+    ends, values = jax.vmap(climb)(points[chosen])
+    order = jnp.argsort(-values)
+    order = jnp.where(jnp.isfinite(values[order]), order, order[0])
+    starts = jnp.where(allowed[chosen][:, None], points[chosen], ends)[order]
+    status = flag(~jnp.isfinite(values[order[0]]), Status.NO_DESIGN)
+    designs = jax.vmap(space.design)
+    return Optimised(designs(ends[order]), values[order], designs(starts), status)
+
+
+_compiled_ascent = compiling.jit(_ascend, ("restarts", "steps"))

@@ -1,0 +1,1 @@
+"""Rules that pick candidates from their scores."""

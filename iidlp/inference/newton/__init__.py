@@ -1,0 +1,1 @@
+"""Laplace's method with random effects integrated out: the learner `Newton`."""

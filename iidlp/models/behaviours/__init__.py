@@ -1,0 +1,1 @@
+"""Ready behaviours: logit choice, posted prices, discounting, lotteries and lapses."""

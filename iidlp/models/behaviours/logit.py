@@ -1,0 +1,92 @@
+"""Choices with linear utility: the multinomial logit, and buying at a posted price."""
+
+import dataclasses
+
+import distrax
+import jax.numpy as jnp
+
+from iidlp.base.types import Array, Hidden
+from iidlp.models.behaviour import Behaviour, behaviour
+from iidlp.models.behaviours import choice
+from iidlp.models.behaviours.choice import Menu
+from iidlp.models.constraints import positive, real
+from iidlp.models.parameters import Declaration, Parameters
+
+_MOST_UNROLLED = 8  # Up to so many coefficients, a sum term by term runs faster than an array's.
+
+
+def multinomial_logit(**coefficients: Declaration) -> Behaviour:
+    """The multinomial logit, p(y = k) ∝ exp(Σₐ βₐ xₖₐ). With random effects it is a mixed logit.
+
+    Args:
+        **coefficients: The constraint of each attribute's coefficient, or a `Parameter` for those
+            of several attributes, such as a conjoint study's part-worths. An option's constant is
+            the coefficient of an attribute that is 1 for it alone.
+
+    Returns:
+        A behaviour whose design is an array [options, attributes], with the attributes in the
+        order of the coefficients, or a `Menu`.
+
+    >>> travel = iidlp.multinomial_logit(time=iidlp.real, cost=iidlp.negative)
+    >>> options = jnp.array([[1.0, 2.0], [3.0, 1.0], [0.0, 0.0]])
+    >>> menu = iidlp.Menu(options, available=jnp.array([True, True, False]))
+    >>> travel({"time": -1.0, "cost": -2.0}, menu).probs.tolist()
+    [0.5, 0.5, 0.0]
+    """
+    declared = Parameters.of(coefficients)
+    return behaviour(**coefficients)(Linear(declared)).with_units(_PerDifference(declared))
+
+
+@dataclasses.dataclass(frozen=True)
+class Linear:
+    """The likelihood of a `multinomial_logit` with these coefficients."""
+
+    coefficients: Parameters
+
+    def __call__(self, design: Array | Menu, /, **values: Array) -> distrax.Distribution:
+        """The choice from one design."""
+        names = self.coefficients.names
+        vector = jnp.hstack([jnp.ravel(values[name]) for name in names])
+
+        def utility(option: Array) -> Array:
+            if option.shape != vector.shape:
+                raise ValueError(
+                    f"an option must have {len(vector)} attributes, those of {names}, but has "
+                    f"shape {option.shape}"
+                )
+            if len(vector) > min(len(names), _MOST_UNROLLED):
+                return jnp.sum(vector * option)
+            terms = (jnp.reshape(values[name], ()) * option[a] for a, name in enumerate(names))
+            return sum(terms, jnp.zeros(()))
+
+        return choice.logit_choice(utility, design)
+
+
+@dataclasses.dataclass(frozen=True)
+class _PerDifference:
+    """A coefficient's unit is one over its attribute's typical range within a design."""
+
+    coefficients: Parameters
+
+    def __call__(self, designs: Array | Menu) -> Hidden:
+        options, on_offer = choice.offered(designs).astype(float), choice.availability(designs)
+        highest = options.max(1, where=on_offer, initial=-jnp.inf)
+        ranges = highest - options.min(1, where=on_offer, initial=jnp.inf)
+        plain = self.coefficients.with_constraints(dict.fromkeys(self.coefficients.names, real))
+        if ranges.shape[1:] != (plain.size,):
+            raise ValueError(f"an option must have {plain.size} attributes, those of {plain.names}")
+        units = plain.unstack(1 / ranges.mean(0, where=ranges > 0))
+        return {name: units[name] for name, one in self.coefficients if one.constraint.elementwise}
+
+
+def _purchase(price: Array, *, valuation: Array, sharpness: Array) -> distrax.Distribution:
+    return distrax.Bernoulli(logits=sharpness * (valuation - price))
+
+
+def _price_units(prices: Array) -> Hidden:
+    typical = jnp.abs(prices).mean()
+    return {"valuation": typical, "sharpness": 5 / typical}
+
+
+posted_price = behaviour(valuation=positive, sharpness=positive)(_purchase).with_units(_price_units)
+"""p(buy) = σ(`sharpness` (`valuation` - price)). A design is a price, and answer 1 is to buy."""

@@ -1,0 +1,1 @@
+"""Zhou and Yu (AAAI-25): their methods, recipes, bound, settings and evaluator."""

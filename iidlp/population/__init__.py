@@ -1,0 +1,1 @@
+"""What is believed about people before any answer: the model and its prior."""

@@ -1,0 +1,1 @@
+"""Random effects: how people with the same context differ."""

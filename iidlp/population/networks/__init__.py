@@ -1,0 +1,1 @@
+"""Networks from contexts to parameters, as the user gives them."""

@@ -1,0 +1,1 @@
+"""The default prior's functions of context, each with a prior over its coefficients."""

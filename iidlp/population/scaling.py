@@ -1,0 +1,105 @@
+"""What makes the default prior indifferent to the units of contexts and designs."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from flax import struct
+
+from iidlp.base import trees
+from iidlp.base.trees import static
+from iidlp.base.types import Array, Hidden, Scalar
+from iidlp.models.behaviour import Behaviour
+from iidlp.models.parameters import Parameters
+from iidlp.population.base import Examples
+
+FARTHEST = 6.0
+"""An outlying feature counts as no more than so many standard deviations from its mean."""
+
+
+class Scaling(struct.PyTreeNode):
+    """Standardises contexts, and turns outputs that are free of units into hidden parameters."""
+
+    centre: Array  # [F]
+    scale: Array  # [F], zero for a feature that has not varied
+    farthest: Scalar  # standard deviations
+    units: Array  # [P], 1 for a parameter that has none
+    intervals: Array  # [2, P], the outputs at the ends of the behaviour's prior intervals
+    declared: Parameters = static()
+    with_unit: tuple[str, ...] = static()
+    with_interval: tuple[str, ...] = static()
+
+    @classmethod
+    def of(cls, behaviour: Behaviour, examples: Examples) -> "Scaling":
+        """Measures the examples."""
+        contexts, declared = examples.contexts, behaviour.declared
+        live = (jnp.arange(len(contexts)) < examples.size)[:, None]
+        # Offsets from one row are exactly zero for a constant feature, and small for a distant one.
+        offsets = contexts - contexts[0]
+        reach = jnp.maximum(abs(offsets).max(0), jnp.finfo(offsets.dtype).tiny)
+        centre = contexts[0] + offsets.mean(0, where=live)
+        scale = reach * (offsets / reach).std(0, where=live)
+        units = {} if examples.designs is None else behaviour.units_of(examples.designs)
+        intervals = {}
+        for name, (low, high) in behaviour.priors:
+            constraint, shape = declared[name].constraint, declared[name].shape
+            if constraint.scale_free:
+                units.setdefault(name, trees.as_float((high - low) / 2))
+            ends = jnp.stack([jnp.full(shape, low), jnp.full(shape, high)])
+            intervals[name] = (
+                constraint.inverse_in_units(ends, units[name])
+                if name in units
+                else constraint.inverse(ends)
+            )
+        return cls.by_name(declared, centre, scale, trees.as_float(FARTHEST), units, intervals)
+
+    @classmethod
+    def by_name(
+        cls,
+        declared: Parameters,
+        centre: Array,
+        scale: Array,
+        farthest: Scalar,
+        units: Hidden,
+        intervals: Hidden,
+    ) -> "Scaling":
+        """From the units [*shape] and the intervals [2, *shape] of parameters that have them."""
+        ones = dict.fromkeys(declared.names, jnp.ones(()))
+        stacked = declared.stack(ones | units), declared.stack(ones | intervals, (2,)).T
+        names = tuple(sorted(units)), tuple(sorted(intervals))
+        return cls(centre, scale, farthest, *stacked, declared, *names)
+
+    def covering(self, later: "Scaling") -> "Scaling":
+        """The same units, reaching as far as a `later` sample does."""
+        scale = jnp.where(self.scale > 0, self.scale, later.scale)
+        reach = abs(later.centre - self.centre) + later.farthest * later.scale
+        farthest = jnp.max(reach / scale, where=scale > 0, initial=0.0)
+        return self.replace(scale=scale, farthest=jnp.maximum(self.farthest, farthest))
+
+    def with_features(self, places: Sequence[int]) -> "Scaling":
+        """The scaling with features inserted that have always been zero.
+
+        Priors give each of more features a smaller weight, so the old ones are made larger.
+        """
+        growth, at = (1 + len(places) / len(self.centre)) ** 0.5, jnp.array(places)
+        centre, scale = jnp.insert(self.centre, at, 0), jnp.insert(self.scale / growth, at, 0)
+        return self.replace(centre=centre, scale=scale, farthest=self.farthest * growth)
+
+    def standardise(self, contexts: Array) -> Array:
+        """Contexts [N, F] in standard deviations. A constant feature's new value counts as one."""
+        if contexts.shape[1:] != self.centre.shape:
+            raise ValueError(
+                f"contexts must have shape [people, {len(self.centre)}], not {contexts.shape}"
+            )
+        offsets, varies = contexts - self.centre, self.scale > 0
+        scores = jnp.where(varies, offsets / jnp.where(varies, self.scale, 1), jnp.sign(offsets))
+        return jnp.where(
+            jnp.isfinite(contexts), scores.clip(-self.farthest, self.farthest), jnp.nan
+        )
+
+    def constrain(self, outputs: Array) -> Hidden:
+        """The hidden parameters that `outputs` [P, ...] stand for."""
+        return self.declared.constrain(outputs, self.units, self.with_unit)
+
+    def unitless(self, name: str) -> bool:
+        """Whether nothing is known of a parameter's magnitude."""
+        return self.declared[name].constraint.scale_free and name not in self.with_unit

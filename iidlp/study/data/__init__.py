@@ -1,0 +1,1 @@
+"""From a spec and the user's tables to encoded answers."""

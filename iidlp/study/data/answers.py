@@ -1,0 +1,64 @@
+"""Encoded answers on the host."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from iidlp.inference.mcmc.bayes import SMALL_HISTORY
+from iidlp.models.history import History
+from iidlp.models.panel import recurring
+from iidlp.study.data import encoding as encodings
+from iidlp.study.data.designs import TableFormat
+from iidlp.study.data.encoding import Encoding
+from iidlp.study.data.layouts import Rows
+
+
+@dataclasses.dataclass(frozen=True)
+class Answers:
+    """R questions put to people, as NumPy arrays with F features and V numbers in a design."""
+
+    people: NDArray[Any]  # [R], numbers from 0
+    contexts: NDArray[Any]  # [R, F]
+    designs: NDArray[Any]  # [R, V]
+    answers: NDArray[Any]  # [R], NaN where there is none
+
+    @classmethod
+    def of(cls, table_format: TableFormat, encoding: Encoding, rows: Rows) -> "Answers":
+        """Without a person column every row is a person."""
+        person = table_format.spec.person
+        people = rows.table.groups([person]) if person else np.arange(len(rows))
+        answers = np.full(len(rows), np.nan) if rows.answers is None else rows.answers
+        return cls(people, encodings.encode(encoding, rows.table), rows.designs, answers)
+
+    def __len__(self) -> int:
+        return len(self.people)
+
+    def take(self, index: Any) -> "Answers":
+        """Some of the rows."""
+        return Answers(*(values[index] for values in vars(self).values()))
+
+    def firsts(self) -> NDArray[Any]:
+        """The place of each person's first row, in the order of their numbers."""
+        return np.unique(self.people, return_index=True)[1]
+
+    def contexts_vary(self) -> bool:
+        """Whether anyone has two contexts."""
+        _, firsts, own = np.unique(self.people, return_index=True, return_inverse=True)
+        return bool((self.contexts != self.contexts[firsts[own]]).any())
+
+    def history(self, table_format: TableFormat, capacity: int | None = None) -> History:
+        """A history of a capacity that recurs. It is padded with these rows again, unanswered."""
+        capacity = capacity or max(SMALL_HISTORY, recurring(len(self)))
+        rows = self.take(np.arange(capacity) % len(self))
+        mask = (np.arange(capacity) < len(self)) & ~np.isnan(rows.answers)
+        answers = np.nan_to_num(rows.answers).astype(np.int32 if table_format.options else float)
+        columns = (
+            rows.people.astype(np.int32),
+            rows.contexts,
+            table_format.shape(rows.designs),
+            answers,
+        )
+        return History(*jax.device_put((*columns, mask, np.int32(len(self)))))

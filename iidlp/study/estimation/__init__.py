@@ -1,0 +1,1 @@
+"""Fitting a spec's model, predicting from the fit, and saving it."""

@@ -1,0 +1,124 @@
+"""A fitted model as named arrays, and the upgrade from format 1. docs/formats.md lists them."""
+
+import io
+from typing import TypeAlias, cast
+
+import jax
+import msgspec
+import numpy as np
+from flax import traverse_util
+from numpy.typing import NDArray
+
+from iidlp.base.types import Tree
+from iidlp.base.version import VERSION
+from iidlp.host import plugins
+from iidlp.inference.base import Fit
+from iidlp.inference.posteriors import Individuals, Posterior, Stored
+from iidlp.population.base import Population
+from iidlp.population.hierarchical import Hierarchical
+from iidlp.population.model import Model
+from iidlp.population.regression.linearised import Linearised
+from iidlp.population.scaling import Scaling
+from iidlp.study.data.encoding import Encoding
+from iidlp.study.data.spec import Spec
+from iidlp.study.data.spec_model import build_model
+from iidlp.study.estimation.spec_fit import SpecFit
+
+Arrays: TypeAlias = dict[str, NDArray[np.generic]]
+
+FORMAT = 2
+_SEPARATOR = "::"
+
+
+class _Version(msgspec.Struct):
+    model_format: int
+
+
+class _Record(_Version):
+    library: str
+    spec: Spec
+    encoding: Encoding
+    parameters: tuple[str, ...]
+
+
+def to_bytes(fitted: SpecFit) -> bytes:
+    """The content of the `.npz` file."""
+    stored, scaling, declared = fitted.stored, fitted.scaling, fitted.model.behaviour.declared
+    units, intervals = declared.unstack(scaling.units), declared.unstack(scaling.intervals.T)
+    parts = {
+        "weights": stored.weights,
+        "latents": stored.latents,
+        "scaling": {
+            "centre": scaling.centre,
+            "scale": scaling.scale,
+            "farthest": scaling.farthest,
+            "units": {name: units[name] for name in scaling.with_unit},
+            "intervals": {name: intervals[name] for name in scaling.with_interval},
+        },
+    }
+    if isinstance(posterior := fitted.fit.posterior, Individuals):
+        parts |= {"spread": posterior.spread, "mixing": posterior.mixing}
+    record = _Record(FORMAT, VERSION, fitted.spec, fitted.encoding, declared.names)
+    arrays, content = traverse_util.flatten_dict(parts, sep=_SEPARATOR), io.BytesIO()
+    np.savez_compressed(content, record=msgspec.json.encode(record).decode(), **arrays)
+    return content.getvalue()
+
+
+def from_arrays(arrays: Arrays, name: str, trust: plugins.Trust) -> SpecFit:
+    """The fit in the arrays of a file, which is called `name` in errors."""
+    text, unreadable = str(arrays.pop("record", "")), f"{name} is not a saved iidlp model"
+    try:
+        if (version := msgspec.json.decode(text, type=_Version).model_format) > FORMAT:
+            raise ValueError(f"{name} has format {version}, which needs a newer iidlp")
+        record = msgspec.json.decode(text, type=_Record)
+    except msgspec.MsgspecError as error:
+        raise ValueError(unreadable) from error
+    plugins.require_trusted(record.spec.behaviour, trust, name)
+    model = build_model(record.spec)
+    if model.behaviour.parameters != record.parameters:
+        raise ValueError(
+            f"{name} has the parameters {record.parameters}, but {record.spec.behaviour} now has "
+            f"{model.behaviour.parameters}"
+        )
+    try:
+        parts = traverse_util.unflatten_dict(arrays, sep=_SEPARATOR)
+        parts = _upgraded(parts, model) if version == 1 else parts
+        posterior = _posterior(jax.device_put(parts), model)
+    except (KeyError, TypeError) as error:
+        raise ValueError(unreadable) from error
+    return SpecFit(record.spec, record.encoding, Fit(posterior))
+
+
+def _posterior(parts: Tree, model: Model) -> Posterior:
+    saved = {"units": {}, "intervals": {}} | parts["scaling"]
+    scaling = Scaling.by_name(
+        model.behaviour.declared,
+        centre=saved["centre"],
+        scale=saved["scale"],
+        farthest=saved["farthest"],
+        units=saved["units"],
+        intervals=saved["intervals"],
+    )
+    population: Population = cast(Hierarchical, model.prior).scaled(model, scaling)
+    population = Linearised(population) if "change" in parts["weights"] else population
+    stored = Stored(population, parts["weights"], parts["latents"])
+    return Individuals(stored, parts["spread"], parts["mixing"]) if model.individual else stored
+
+
+def _upgraded(parts: Tree, model: Model) -> Tree:
+    """Format 1 has each parameter's level and slopes apart, and units that were never applied."""
+
+    def stacked(weights: Tree) -> Tree:
+        if "change" in weights:
+            return {part: stacked(own) for part, own in weights.items()}
+        return weights | {
+            part: np.stack([weights[part][name] for name in sorted(weights[part])], 1)
+            for part in weights.keys() & {"levels", "slopes"}
+        }
+
+    old, declared = parts["scaling"], model.behaviour.declared
+    units = {
+        n: unit for n, unit in old.get("units", {}).items() if declared[n].constraint.scale_free
+    }
+    scaling = old | {"scale": old["spread"], "units": units, "intervals": old.get("priors", {})}
+    return parts | {"weights": stacked(parts["weights"]), "scaling": scaling}

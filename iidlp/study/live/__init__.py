@@ -1,0 +1,1 @@
+"""A live adaptive study, kept in one SQLite file."""

@@ -1,0 +1,1 @@
+"""A study's file: its tables, queries and stored cells."""

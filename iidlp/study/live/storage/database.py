@@ -1,0 +1,76 @@
+"""A study's SQLite file. Every change is one transaction, and no answer is ever overwritten.
+
+The SQL here and in `ledger` is plain on purpose: it needs SQLite 3.12 and no extension.
+"""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from iidlp.study.live.storage import schema
+
+_TIMEOUT = 120.0  # seconds to wait for another writer
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """One consistent view of a study. An earlier format is upgraded in memory, not on disk."""
+    with _transaction(_existing(path), "BEGIN") as connection:
+        if _format(connection, path) == schema.FORMAT:
+            yield connection
+            return
+        with contextlib.closing(sqlite3.connect(":memory:")) as copy:
+            connection.backup(copy)
+            schema.upgrade(copy)
+            yield copy
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[sqlite3.Connection]:
+    """Changes that are on disk when the block ends, or never happened, an upgrade included."""
+    with _transaction(_existing(path), "BEGIN IMMEDIATE") as connection:
+        if _format(connection, path) < schema.FORMAT:
+            schema.upgrade(connection)
+        yield connection
+
+
+@contextlib.contextmanager
+def creating(path: Path) -> Iterator[sqlite3.Connection]:
+    """A new study. A file that holds anything is refused."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _transaction(path, "BEGIN IMMEDIATE") as connection:
+        if path.stat().st_size:
+            raise ValueError(f"{path} exists already")
+        schema.create(connection)
+        yield connection
+
+
+def _existing(path: Path) -> Path:
+    if not path.is_file():
+        raise ValueError(f"there is no study {path}")
+    return path
+
+
+@contextlib.contextmanager
+def _transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
+    try:
+        # A plain absolute path needs no escaping, and may be a Windows network path. A URI may not.
+        connection = sqlite3.connect(path.absolute(), timeout=_TIMEOUT, isolation_level=None)
+        with contextlib.closing(connection):  # which rolls back what was not committed
+            # FULL would leave the journal's removal unsynced, and a power cut could undo a commit.
+            connection.execute("PRAGMA synchronous = EXTRA")
+            connection.execute(begin)
+            yield connection
+            connection.execute("COMMIT")
+    except sqlite3.DatabaseError as error:
+        raise ValueError(f"cannot use the study {path}: {error}") from error
+
+
+def _format(connection: sqlite3.Connection, path: Path) -> int:
+    if connection.execute("PRAGMA application_id").fetchone()[0] != schema.APPLICATION:
+        raise ValueError(f"{path} is not an iidlp study")
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version > schema.FORMAT:
+        raise ValueError(f"{path} has format {version}, which needs a newer iidlp")
+    return int(version)

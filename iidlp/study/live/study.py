@@ -1,0 +1,419 @@
+"""A live study, kept in one SQLite file."""
+
+import contextlib
+import dataclasses
+import functools
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any
+
+import jax
+import pandas as pd
+
+from iidlp.base.types import Key
+from iidlp.host import files, plugins
+from iidlp.inference.predictive import require_level
+from iidlp.study import rules
+from iidlp.study.data import encoding, layouts
+from iidlp.study.data.designs import TableFormat
+from iidlp.study.data.spec import SpecSource, load_spec
+from iidlp.study.data.tables.table_files import Source
+from iidlp.study.estimation import predictions, spec_fit
+from iidlp.study.estimation.fitted_model import FittedModel, from_arrays, load_model
+from iidlp.study.live import proposing, recording, refitting, showing, starting
+from iidlp.study.live.proposing import Cohort, Pick, Proposal, Request
+from iidlp.study.live.recording import Recorded
+from iidlp.study.live.starting import Sources
+from iidlp.study.live.storage import database, ids, ledger, stored
+from iidlp.study.live.storage.ledger import Ask, FitRecord
+from iidlp.study.live.storage.stored import Candidates
+from iidlp.study.report import summaries
+from iidlp.study.report.report import Report
+
+_PROPOSE, _REFIT = range(2)
+
+
+class Study:
+    """A live adaptive study: who has been asked what, their answers, and the fits so far.
+
+    Nothing is kept outside the file, so any number of threads and processes may share it, and a
+    reopened study goes on as it would have. `Study.create` makes one, and `Study(path)` opens it.
+
+    Args:
+        path: The study's file.
+        trust: The modules of the study's behaviour and rule, if those are your own `module:name`.
+            No other module is imported. `status` needs none, and only proposals need the rule's.
+
+    >>> import tempfile
+    >>> import pandas as pd
+    >>> spec = {"behaviour": "posted_price", "design": "price", "options": ["buy", "decline"]}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     live = iidlp.study.Study.create(
+    ...         f"{folder}/study.db",
+    ...         spec=spec,
+    ...         people=pd.DataFrame({"person": ["ann", "bo"]}),
+    ...         questions=pd.DataFrame({"price": [5, 10, 20]}),
+    ...         rule="random",
+    ...     )
+    ...     live.record(live.ask("ann") | {"answer": "buy", "seconds": 2.5})
+    ...     live.export()[["person", "answer", "seconds"]].values.tolist()
+    Recorded(new=1, duplicates=0, replaced=0, blank=0)
+    [['ann', 'buy', 2.5]]
+    """
+
+    def __init__(self, path: str | Path, *, trust: plugins.Trust = ()) -> None:
+        self.path, self._trust = Path(path).expanduser().absolute(), trust
+        self._load = functools.lru_cache(2)(self._load_fit)
+        with database.reading(self.path) as connection:
+            self._settings, self._first = ledger.settings(connection), ledger.first_fit(connection)
+        self.rule = self._settings.rule
+
+    @classmethod
+    def create(
+        cls,
+        path: str | Path,
+        *,
+        spec: SpecSource | None = None,
+        pilot: FittedModel | str | Path | None = None,
+        people: Source | None = None,
+        questions: Source | None = None,
+        answers: Sources = (),
+        new_answers: Sources = (),
+        rule: str | None = None,
+        seed: int = 0,
+        trust: plugins.Trust = (),
+    ) -> "Study":
+        """Starts a study from a spec's priors or from a pilot's fitted model.
+
+        Args:
+            path: The new file.
+            spec: The model and its priors. It takes its units from `people` and `questions`, or
+                from earlier answers.
+            pilot: A fitted model or its file. It is the prior of every later fit.
+            people: The first people.
+            questions: The candidates of every proposal that is given none. A policy that makes
+                its own designs needs none.
+            answers: Earlier answers: one or more tables that `fit` reads or `export` wrote. Their
+                people join the study, keep their answers and get none of those questions again.
+                A pilot is taken to have been fitted to them, so refits leave them out, unless a
+                study that started from that pilot collected them.
+            new_answers: The same, for answers that the pilot was not fitted to.
+            rule: `adaptive`, `population`, `random`, or your own `Policy` or `Method` as
+                `module:name`. By default it is `adaptive` for a model with random effects, and
+                `population` for one without.
+            seed: Of every proposal and fit.
+            trust: The module of the behaviour in a pilot's file, if that is your own.
+
+        Returns:
+            The open study, fitted to any earlier answers.
+        """
+        if (spec is None) == (pilot is None):
+            raise ValueError("a study starts from either a spec or a pilot's fitted model")
+        fitted = load_model(pilot, trust=trust) if isinstance(pilot, str | Path) else pilot
+        given = fitted.spec if fitted else load_spec(spec or {})
+        starting.create(
+            Path(path).expanduser(),
+            given,
+            fitted,
+            people=people,
+            questions=questions,
+            answers=answers,
+            new_answers=new_answers,
+            rule=rule,
+            seed=seed,
+        )
+        named = list(filter(plugins.is_plugin, [given.behaviour, rule or ""]))
+        study = cls(path, trust=named)
+        study._refit()
+        return study
+
+    @property
+    def model(self) -> FittedModel:
+        """The latest fit."""
+        with self._reading() as connection:
+            latest = ledger.latest_fit(connection)
+        return self._load(latest)
+
+    def propose(
+        self,
+        people: Source | None = None,
+        questions: Source | None = None,
+        *,
+        count: int = 1,
+        rule: str | None = None,
+        repeat: bool = False,
+        refit: bool = True,
+    ) -> pd.DataFrame:
+        """Chooses and stores one period's new questions.
+
+        Args:
+            people: This period's people, by default everyone. Those known need only their keys.
+            questions: This period's candidates, by default those given to `create`.
+            count: Questions per person. Someone with fewer candidates left gets fewer.
+            rule: In place of the study's.
+            repeat: Whether someone may get a design that they have been asked.
+            refit: Whether to `refit` first, if there are new answers.
+
+        Returns:
+            A row per question: its id in `ask`, the person, the question's name and columns, and
+            an empty answer column to fill in and `record`.
+        """
+        if count < 1:
+            raise ValueError(f"count must be positive, not {count}")
+        rules.get_rule(rule := rule or self._own_rule())
+        listed = None if questions is None else stored.read_questions(self._table_format, questions)
+        candidates = self._candidates if listed is None else Candidates.of(listed)
+        cohort = self._cohort(people)
+        if refit:
+            self._refit()
+        self._warn_of_unusual([person for person, context in cohort.items() if context is None])
+        asks = self._propose(cohort, Request(rule, candidates, count, repeat))
+        return showing.proposal(self._table_format, asks)
+
+    def ask(self, person: str | int | Mapping[str, Any]) -> dict[str, Any] | None:
+        """One person's current question: their oldest open one, or else a new one.
+
+        It never refits, and it gives the same question until that is answered or skipped.
+
+        Args:
+            person: A known key, or a mapping with the key and the context.
+
+        Returns:
+            A row like those of `propose`, or None if the rule has nothing more to ask them.
+        """
+        request = Request(self._own_rule(), self._candidates, count=1, repeat=False)
+        asks = self._propose(self._one_person(person), request, reuse=True)
+        return showing.shown(self._table_format, asks[0]) if asks else None
+
+    def skip(self, ask: str | int) -> None:
+        """Lets `ask` move on from a question that its person declined. A late answer still counts.
+
+        Recording one of the spec's `no_answer` labels does the same.
+
+        Args:
+            ask: The question's id.
+        """
+        with self._writing() as connection:
+            if not (found := ledger.asks_with_id(connection, str(ask))):
+                raise ValueError(f"{ask!r} was not asked in this study")
+            ledger.skip(connection, found)
+
+    def record(self, answers: Source | Mapping[str, Any], *, replace: bool = False) -> Recorded:
+        """Stores answers: all of them, on disk on return, or after an error none.
+
+        Args:
+            answers: A table, or one row as a mapping. A row names its question by `ask`, or by
+                person and question, and any amounts in it must be those that were shown. Its other
+                columns are kept. A blank answer stays open, and a repeated one counts once.
+            replace: Whether an answer may differ from an earlier one, which it then replaces.
+
+        Returns:
+            How many rows were new, duplicates, replacements and blank.
+        """
+        source = pd.DataFrame([dict(answers)]) if isinstance(answers, Mapping) else answers
+        table_format, layout = self._table_format, self._load(self._first).table_format
+        table = layouts.read_table(table_format.spec, source, "answers", "ask")
+        if table_format.spec.option in table and all(
+            name in table for name in table_format.spec.design_columns()
+        ):
+            table = recording.by_question(table_format, layout, table)
+        with self._writing() as connection:
+            return recording.record(connection, table_format, table, replace)
+
+    def refit(self) -> FittedModel:
+        """Fits the population to every answer so far, unless the latest fit has seen them all.
+
+        Returns:
+            The latest fit, which is also stored.
+        """
+        self._refit()
+        return self.model
+
+    def status(self) -> dict[str, Any]:
+        """The rule, counts of people, questions and answers, and the fit in use."""
+        with self._reading() as connection:
+            fit, counts = ledger.latest_fit(connection), ledger.counts(connection)
+        fitted = {"answers_in_fit": fit.answers, "fit_reliable": bool(fit.reliable)}
+        return {"rule": self.rule, **counts._asdict(), "fit": fit.fit, **fitted}
+
+    def export(self) -> pd.DataFrame:
+        """A row for every question asked, with its answer, its context and how it was chosen."""
+        with self._reading() as connection:
+            log = ledger.log(connection)
+        return showing.export(self._table_format, log)
+
+    def estimates(self, level: float = 0.9) -> pd.DataFrame:
+        """Each person's parameters given their own answers, after a `refit`.
+
+        Args:
+            level: The probability that a credible interval holds.
+
+        Returns:
+            A row per person, with each parameter's posterior median and interval.
+        """
+        require_level(level)
+        fitted = self.refit()
+        with self._reading() as connection:
+            answered, people = ledger.answered(connection), _everyone(connection)
+        own = stored.answers_of(fitted.encoding, answered, list(people)) if answered else None
+        contexts = stored.encode(fitted.encoding, list(people.values()))
+        key = jax.random.key(self._settings.seed)
+        values = predictions.estimate(key, fitted, contexts, own, level)
+        return pd.DataFrame({self._table_format.spec.person: list(people)}).join(values)
+
+    def report(self, level: float = 0.9) -> Report:
+        """What the answers say of the population of this study's people, after a `refit`.
+
+        Args:
+            level: The probability that a credible interval holds.
+
+        Returns:
+            The same report as `fit` gives, without a test on held-out people.
+        """
+        require_level(level)
+        fitted = self.refit()
+        with self._reading() as connection:
+            people = _everyone(connection)
+        contexts = stored.encode(fitted.encoding, list(people.values()))
+        draws, curves = summaries.population_draws(fitted, contexts)
+        return Report(fitted, self.status(), pd.DataFrame(), draws, curves, None, level)
+
+    def _refit(self) -> None:
+        with self._reading() as connection:
+            last = ledger.last_answer(connection)
+            if last <= ledger.latest_fit(connection).last_answer:
+                return
+            asks = [ask for ask in ledger.answered(connection) if not ask.in_pilot]
+            roster = ledger.everyone(connection)
+            latest = ledger.answer_numbered(connection, last)
+        key, first = self._key(_REFIT, last), self._load(self._first)
+        fitted, info = refitting.refit(key, first, self._settings.pilot, roster, asks)
+        reliable, saved = spec_fit.diagnostics(info)["reliable"], fitted.to_bytes()
+        with self._writing() as connection:
+            if ledger.answer_numbered(connection, last) != latest:  # A backup was restored.
+                raise self._replaced()
+            ledger.add_fit(connection, saved, last, len(asks), reliable)
+
+    def _propose(
+        self, given: Mapping[str, str | None], request: Request, *, reuse: bool = False
+    ) -> list[Ask]:
+        """Chooses without the lock, and again for anyone whom someone else asked meanwhile.
+
+        With `reuse`, the one person `given` gets their open question if they have one.
+        """
+        asks: list[Ask] = []
+        while given:
+            with self._reading() as connection:
+                fit, before = ledger.latest_fit(connection), ledger.last_period(connection)
+                cohort = Cohort.read(connection, given, request.rule)
+            waiting = [ask for own in cohort.own.values() for ask in own if reuse and ask.is_open]
+            proposal = Proposal([], None)
+            if not waiting:
+                key = self._key(_PROPOSE, before + 1)
+                proposal = proposing.propose(
+                    key, self._load(fit), self._table_format, cohort, request
+                )
+            if not any([*proposal, *given.values()]):  # There is nothing to store.
+                return asks + waiting[:1]
+            with self._writing() as connection:
+                late = set() if waiting else cohort.overtaken(connection, request.rule, proposal)
+                ledger.enrol(connection, {person: new for person, new in given.items() if new})
+                picks = [pick for pick in proposal.picks if pick.person not in late]
+                asks += waiting[:1] + self._store(connection, cohort, picks, request.rule, fit)
+                if proposal.state is not None and not late:
+                    ledger.set_state(connection, request.rule, proposal.state)
+            given = {person: context for person, context in given.items() if person in late}
+        return asks
+
+    def _store(
+        self, connection: Connection, cohort: Cohort, picks: list[Pick], rule: str, fit: FitRecord
+    ) -> list[Ask]:
+        """Stores picks as the asks of a new period."""
+        period, asks = ledger.last_period(connection) + 1, []
+        for place, (person, (_, name, design, cells), score) in enumerate(picks):
+            shown = period, person, cohort.people[person], name, design, cells
+            own = ids.ask_id(self._settings.prefix, self._settings.identity, place, *shown)
+            ask = Ask(None, own, *shown, rule, fit.fit, score, ledger.now())
+            asks.append(ledger.add_ask(connection, ask))
+        return asks
+
+    def _one_person(self, person: str | int | Mapping[str, Any]) -> Mapping[str, str | None]:
+        if isinstance(person, Mapping):
+            return self._cohort(pd.DataFrame([dict(person)]))
+        with self._reading() as connection:
+            known = ledger.people(connection, [str(person)])
+        return dict.fromkeys(known) or self._one_person(
+            {str(self._table_format.spec.person): person}
+        )
+
+    def _cohort(self, people: Source | None) -> Mapping[str, str | None]:
+        """Each person's context from the table, or None where the stored one stands."""
+        spec = self._table_format.spec
+        if people is None:
+            with self._reading() as connection:
+                return dict.fromkeys(_everyone(connection))
+        table = layouts.read_table(spec, people, "people")
+        if not spec.context or any(name in table for name in spec.context):
+            return stored.people_of(spec, self.model.encoding, table)
+        column = table[str(spec.person)]
+        with self._reading() as connection:
+            known = ledger.people(connection, column.identifiers())
+        column.require(column.identifiers().isin(list(known)), "is new, so give their context too")
+        return dict.fromkeys(known)
+
+    def _warn_of_unusual(self, people: list[str]) -> None:
+        """Encoding a table warns of contexts that lie beyond what the model was fitted to."""
+        with self._reading() as connection:
+            contexts = list(ledger.people(connection, people).values())
+        if contexts:
+            encoding.encode(self.model.encoding, stored.context_table(contexts))
+
+    def _own_rule(self) -> str:
+        plugins.require_trusted(self.rule, self._trust, str(self.path))
+        return self.rule
+
+    @functools.cached_property
+    def _table_format(self) -> TableFormat:
+        table_format = self._load(self._first).table_format
+        return dataclasses.replace(table_format, spec=stored.keyed(table_format.spec))
+
+    @functools.cached_property
+    def _candidates(self) -> Candidates:
+        with self._reading() as connection:
+            return Candidates.of(ledger.questions(connection))
+
+    def _load_fit(self, fit: FitRecord) -> FittedModel:
+        with self._reading() as connection:
+            if (saved := ledger.model(connection, fit)) is None:
+                raise self._replaced()
+        name = f"fit {fit.fit} of {self.path}"
+        return from_arrays(files.unpack_arrays(io.BytesIO(saved), name), name, self._trust)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[Connection]:
+        with database.reading(self.path) as connection:
+            yield self._checked(connection)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        with database.writing(self.path) as connection:
+            yield self._checked(connection)
+
+    def _checked(self, connection: Connection) -> Connection:
+        if ledger.settings(connection).identity != self._settings.identity:
+            raise self._replaced()
+        return connection
+
+    def _replaced(self) -> ValueError:
+        return ValueError(f"{self.path} was replaced after it was opened: open it again")
+
+    def _key(self, purpose: int, number: int) -> Key:
+        return jax.random.fold_in(jax.random.key(self._settings.seed), 2 * number + purpose)
+
+
+def _everyone(connection: Connection) -> dict[str, str]:
+    if not (everyone := ledger.everyone(connection)):
+        raise ValueError("this study has no people yet: give some")
+    return everyone
