@@ -29,7 +29,7 @@ _LEAST_OPERATIONS = 1000
 """What even the smallest program counts for, since compiling and holding it has a fixed cost."""
 
 
-OPTIONS: dict[str, object] = {}
+OPTIONS: dict[str, str | bool] = {}
 """The compiler's options for the library's own programs."""
 if jax.version.__version_info__ < (0, 12, 2):
     # On a CPU these versions hand sums to YNNPACK, which gets some wrong (JAX issue 39103).
@@ -102,7 +102,7 @@ def jit(function: Callable[_P, _R], static_argnames: str | Sequence[str] = ()) -
         fixed = tuple(traced.pop(str(name), None) for name in (*places, *names))
         leaves, structure = jax.tree.flatten(traced)
         signature = function, fixed, structure, tuple(map(np.shape, leaves))
-        inside = _transforming()
+        inside = transforming()  # JAX then refuses compiler options.
         programs = _TRANSFORMED if inside else _CALLED
         if (program := programs.find(signature)) is None:
             jitted = fresh(inside)
@@ -113,8 +113,8 @@ def jit(function: Callable[_P, _R], static_argnames: str | Sequence[str] = ()) -
     return bounded
 
 
-def _transforming() -> bool:
-    """Whether the caller runs under `jit`, `vmap` or `grad`, where JAX may refuse options."""
+def transforming() -> bool:
+    """Whether the caller runs under `jit`, `vmap` or `grad`."""
     current = jax.extend.core.get_opaque_trace_state()
     with jax.core.eval_context():
         return current != jax.extend.core.get_opaque_trace_state()

@@ -5,16 +5,19 @@ model the same posterior, up to their approximations.
 """
 
 import enum
+from collections.abc import Iterator
 from typing import ClassVar, Generic, TypeVar
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 
+from iidlp.base import compiling
 from iidlp.base.status import Status, flag
 from iidlp.base.types import Array, Key
 from iidlp.inference.posteriors import Posterior
 from iidlp.inference.target import Target
-from iidlp.models.history import History
+from iidlp.models.history import History, check_history
 from iidlp.population.model import Model
 
 
@@ -63,12 +66,18 @@ FitT = TypeVar("FitT", bound=Fit)
 
 
 class Sampling(struct.PyTreeNode):
-    """Diagnostics of Markov chains."""
+    """Diagnostics of Markov chains. Each is that of the worst quantity or chain.
+
+    A short fit, which serves to choose designs, has no sample sizes. Its R-hat is averaged over
+    people, and its limits are loose.
+    """
 
     reliable: Array  # [], whether the other fields are within their limits
-    r_hat: Array  # [], split R-hat averaged over 32 people, for the worst output or covariance
-    acceptance: Array  # [], of the worst chain
+    r_hat: Array  # []
+    acceptance: Array  # []
     divergence: Array  # [], the share of trajectories that diverged
+    bulk_ess: Array | None = None  # [], the effective sample size for a median
+    tail_ess: Array | None = None  # [], and for the ends of a 90% interval
 
 
 class FitInfo(struct.PyTreeNode):
@@ -78,8 +87,10 @@ class FitInfo(struct.PyTreeNode):
         loss: [], the last or best value of what was minimised, per answer.
         iterations: [], epochs or steps.
         status: [], the `Status` of any faults.
-        sampling: From Markov chains: `reliable`, `r_hat`, `acceptance` and `divergence`.
+        sampling: From Markov chains: `r_hat`, `bulk_ess`, `tail_ess`, `acceptance`, `divergence`
+            and whether they are `reliable`.
         converged: [], from a search, whether it reached the mode.
+        credible: [], whether the fit predicts its own answers about as well as a simple regression.
 
     >>> iidlp.Status(int(iidlp.FitInfo.of(jnp.nan, 1).status)).name
     'NON_FINITE_FIT'
@@ -90,6 +101,7 @@ class FitInfo(struct.PyTreeNode):
     status: Array
     sampling: Sampling | None = None
     converged: Array | None = None
+    credible: Array | None = None
 
     @classmethod
     def of(cls, loss: Array, iterations: Array | int) -> "FitInfo":
@@ -99,8 +111,9 @@ class FitInfo(struct.PyTreeNode):
 
     @property
     def reliable(self) -> Array | None:
-        """Whether the fit passed its learner's diagnostics, if that has any."""
-        return self.converged if self.sampling is None else self.sampling.reliable
+        """Whether the fit passed all of its checks, if it had any."""
+        own = self.converged if self.sampling is None else self.sampling.reliable
+        return own if own is None or self.credible is None else own & self.credible
 
 
 class Learner(struct.PyTreeNode, Generic[FitT]):
@@ -134,6 +147,27 @@ class Learner(struct.PyTreeNode, Generic[FitT]):
         """The fit to the target's whole history, which may start from the last `fit`."""
         raise NotImplementedError
 
+    def refinements(
+        self, key: Key, model: Model, history: History, start: FitT | None = None
+    ) -> Iterator[tuple[FitT, FitInfo]]:
+        """Ever more accurate fits to a known history, until the learner's budget is spent.
+
+        It runs outside `jit`, and `fit` stops at the first that is reliable. By default there is
+        one, from `update`.
+        """
+        yield fit_once(key, model, self, history, start)
+
     def sized_for(self, model: Model, history: History) -> "Learner[FitT]":
         """The learner with static sizes that suit a known history. `fit` calls it before `jit`."""
         return self
+
+
+@compiling.jit
+def fit_once(
+    key: Key, model: Model, learner: Learner[FitT], history: History, start: FitT | None = None
+) -> tuple[FitT, FitInfo]:
+    """One update, from `start` or else from scratch. Its status blames any invalid row."""
+    (init_key, update_key), target = jax.random.split(key), Target.of(model, history)
+    result, info = learner.update(update_key, target, start or learner.init(init_key, target))
+    cause = check_history(model.behaviour, history)
+    return result, info.replace(status=jnp.where(cause, cause, info.status))

@@ -1,17 +1,18 @@
 """One call that runs any learner, and the warning about a fit that failed its diagnostics."""
 
 import warnings
+from collections.abc import Iterator
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from iidlp.base import compiling, trees
 from iidlp.base.status import raise_for_status
-from iidlp.base.types import Key
-from iidlp.inference.base import Feature, Fit, FitInfo, Learner
-from iidlp.inference.target import Target
-from iidlp.models.history import History, check_history
+from iidlp.base.types import Design, Key
+from iidlp.inference.base import Feature, Fit, FitInfo, Learner, fit_once
+from iidlp.inference.baseline import worst_credible_loss
+from iidlp.models import answers
+from iidlp.models.history import History
 from iidlp.population.model import Model
 
 
@@ -24,21 +25,29 @@ class SamplingWarning(RuntimeWarning):
     """
 
 
-def warn_for_sampling(info: FitInfo | None) -> None:
-    """Warns if the fit is unreliable. In compiled code, read `info` instead."""
-    if info is None or not trees.is_known(info):
-        return
-    if (sampling := info.sampling) and not sampling.reliable:
-        warnings.warn(
-            f"the chains have not mixed (R-hat {sampling.r_hat:.2f}, acceptance "
-            f"{sampling.acceptance:.2f}, divergent share {sampling.divergence:.2f}): "
-            "raise Bayes.leapfrog_steps or Bayes.max_attempts, or a spec's effort",
-            SamplingWarning,
-            stacklevel=3,
-        )
+def failures(info: FitInfo) -> list[str]:
+    """Each check that the fit failed, in words. In compiled code, read `info` instead."""
+    found = []
+    if (chains := info.sampling) and not chains.reliable:
+        facts = [f"R-hat {chains.r_hat:.3f}", f"{chains.divergence:.1%} divergent"]
+        if chains.bulk_ess is not None and chains.tail_ess is not None:
+            facts.insert(1, f"effective sample size {min(chains.bulk_ess, chains.tail_ess):.0f}")
+        found.append(f"the chains have not mixed ({', '.join(facts)})")
     if info.converged is not None and not info.converged:
-        message = "the search has not reached the mode: raise Newton.max_steps, or a spec's effort"
-        warnings.warn(message, SamplingWarning, stacklevel=3)
+        found.append("the search has not reached the mode")
+    if info.credible is not None and not info.credible:
+        found.append("the model predicts its own answers far worse than a simple regression does")
+    return found
+
+
+def warn_for_sampling(info: FitInfo | None) -> None:
+    """Warns if the fit is unreliable."""
+    if info is None or not trees.is_known(info) or not (found := failures(info)):
+        return
+    advice = "check the behaviour, the answers' coding and the prior"
+    if not info.replace(credible=None).reliable:
+        advice = "raise Bayes.max_attempts" if info.sampling else "raise Newton.max_steps"
+    warnings.warn(f"{', and '.join(found)}: {advice}", SamplingWarning, stacklevel=3)
 
 
 def fit(key: Key, model: Model, inference: Learner, history: History) -> tuple[Fit, FitInfo]:
@@ -70,15 +79,41 @@ def fit(key: Key, model: Model, inference: Learner, history: History) -> tuple[F
             raise ValueError("the history holds no answers, so there is nothing to estimate")
         with jax.ensure_compile_time_eval():
             inference = inference.sized_for(model, history)
-    result, info = _fit(key, model, inference, history)
-    raise_for_status(info.status)
+    result, info = first_reliable(key, model, inference, history)
     warn_for_sampling(info)
     return result, info
 
 
-@compiling.jit
-def _fit(key: Key, model: Model, learner: Learner, history: History) -> tuple[Fit, FitInfo]:
-    (init_key, update_key), target = jax.random.split(key), Target.of(model, history)
-    result, info = learner.update(update_key, target, learner.init(init_key, target))
-    cause = check_history(model.behaviour, history)
-    return result, info.replace(status=jnp.where(cause, cause, info.status))
+def first_reliable(
+    key: Key, model: Model, learner: Learner, history: History, start: Fit | None = None
+) -> tuple[Fit, FitInfo]:
+    """The first of `refinements` that needs no more work, or the last. Under `jit`, one update."""
+    if compiling.transforming():
+        return fit_once(key, model, learner, history, start)
+    for result, info in refinements(key, model, learner, history, start):  # noqa: B007
+        if info.replace(credible=None).reliable:  # More work would not make it more credible.
+            break
+    return result, info
+
+
+def refinements(
+    key: Key, model: Model, learner: Learner, history: History, start: Fit | None = None
+) -> Iterator[tuple[Fit, FitInfo]]:
+    """The learner's `refinements`, each checked for faults and against the answers."""
+    limit = None
+    for result, info in learner.refinements(key, model, history, start):
+        raise_for_status(info.status)
+        if info.reliable is not None and _is_choice(model, history):
+            limit = limit or worst_credible_loss(history)
+            info = info.replace(credible=np.float32(info.loss) < limit)
+        yield result, info
+
+
+def _is_choice(model: Model, history: History) -> bool:
+    counts = []
+
+    def count(designs: Design) -> None:
+        counts.append(answers.count_answers(answers.probe(model.behaviour, trees.take(designs, 0))))
+
+    jax.eval_shape(count, history.design)
+    return counts[0] is not None

@@ -154,7 +154,7 @@ class Bayes(Learner[ChainFit]):
 
     def _diagnose(self, target: Target, trace: hamiltonian.Trace) -> Sampling:
         """Judges the chains by what they say of people: weights have many equivalent modes."""
-        population, (contexts, count, _) = target.population, target.examples
+        population, (contexts, count, *_) = target.population, target.examples
         probes = population.features(contexts[(jnp.arange(_PROBES) / _PROBES * count).astype(int)])
 
         def measured(position: Array) -> Array:
