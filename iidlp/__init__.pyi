@@ -14,6 +14,7 @@ from .design.selection.complementary import Complementary
 from .design.selection.rank import Rank, best_per_person
 from .design.stopping import Stopping
 from .inference.base import Feature, Fit, FitInfo, Learner
+from .inference.diagnostics import convergence
 from .inference.fitting import SamplingWarning, fit
 from .inference.mcmc.bayes import Bayes
 from .inference.newton.newton import Newton
@@ -32,12 +33,13 @@ from .information.gain import joint_gain
 from .information.nested import nested_eig, shared_nested_eig
 from .information.numpyro_models import numpyro_eig
 from .information.predictive_gain import epig
-from .models.behaviour import Behaviour, behaviour
+from .models.behaviour import Band, Behaviour, behaviour
 from .models.behaviours.choice import Menu, logit_choice, mean_variance, with_outside_option
 from .models.behaviours.discounting import exponential_discounting, hyperbolic_discounting
 from .models.behaviours.lapse import with_lapse
-from .models.behaviours.logit import multinomial_logit, posted_price
+from .models.behaviours.logit import multinomial_logit, wtp_logit
 from .models.behaviours.lotteries import power_utility, prospect_theory
+from .models.behaviours.prices import follow_up_bids, posted_price
 from .models.constraints import (
     Between,
     Constraint,
@@ -78,6 +80,7 @@ __version__: str
 __all__ = [
     "MLP",
     "Alternation",
+    "Band",
     "Bayes",
     "BayesEvaluator",
     "Behaviour",
@@ -150,6 +153,7 @@ __all__ = [
     "World",
     "behaviour",
     "best_per_person",
+    "convergence",
     "credible_intervals",
     "draw_hidden",
     "draw_people",
@@ -158,6 +162,7 @@ __all__ = [
     "evidence_bound",
     "exponential_discounting",
     "fit",
+    "follow_up_bids",
     "get_method",
     "hyperbolic_discounting",
     "init",
@@ -202,4 +207,5 @@ __all__ = [
     "unit_interval",
     "with_lapse",
     "with_outside_option",
+    "wtp_logit",
 ]

@@ -19,7 +19,7 @@ import iidlp
 from iidlp.cli import main, sweeps
 from iidlp.study import example
 from iidlp.study.data.spec import load_spec
-from iidlp.study.report import table_fit
+from iidlp.study.estimation.spec_fit import prepare
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"(?:Save this as `(\S+)`:\n\n)?```(python|sh|toml|bash)\n(.*?)```", re.DOTALL)
@@ -63,7 +63,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         elif language == "python":
             exec(code, names)
         elif language == "toml":
-            table_fit.prepare(load_spec(tomllib.loads(code)))
+            prepare(load_spec(tomllib.loads(code)))
         elif language == "bash":
             subprocess.run(["bash", "-n"], input=code, text=True, check=True)
         else:

@@ -1,8 +1,9 @@
 """A behaviour: how one person with known hidden parameters answers one design."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import TypeAlias
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, TypeAlias
 
 import distrax
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from iidlp.base import trees
-from iidlp.base.types import Design, Hidden
+from iidlp.base.types import Array, Design, Hidden
 from iidlp.models.constraints import InUnits, real
 from iidlp.models.distributions import as_distrax
 from iidlp.models.parameters import Declaration, Parameters
@@ -22,6 +23,25 @@ Value: TypeAlias = float | tuple["Value", ...]
 """A number, or an array as nested tuples, which can be hashed."""
 
 _GENERIC_OUTPUT = 0.137  # Zero can be a special case of a likelihood.
+
+
+class Band(NamedTuple):
+    """In place of a unit: a parameter that lies within about `width` of `typical`.
+
+    >>> def units(prices):
+    ...     return {"valuation": iidlp.Band(prices.mean(), prices.std()), "sharpness": 1.0}
+    >>> model = iidlp.Model(iidlp.posted_price.with_units(units))
+    >>> prior = iidlp.prior_of(model, designs=[999.0, 1001.0])
+    >>> bool(iidlp.draw_hidden(jax.random.key(0), model, prior)["valuation"].min() > 990)
+    True
+    """
+
+    typical: Array
+    width: Array
+
+
+Units: TypeAlias = Callable[[Design], Mapping[str, Array | Band]]
+"""From some designs [R, ...] to the magnitudes of the parameters that have units."""
 
 
 @jax.tree_util.register_static
@@ -44,7 +64,7 @@ class Behaviour:
 
     function: Likelihood
     declared: Parameters
-    units: Callable[[Design], Hidden] | None = None
+    units: Units | None = None
     fixed: tuple[tuple[str, Value], ...] = ()
     priors: tuple[tuple[str, tuple[float, float]], ...] = ()
 
@@ -89,27 +109,40 @@ class Behaviour:
         declared = self.declared.with_constraints(dict.fromkeys(self.parameters, real))
         return dataclasses.replace(self, declared=declared)
 
-    def with_units(self, units: Callable[[Design], Hidden]) -> "Behaviour":
+    def with_units(self, units: Units) -> "Behaviour":
         """The same behaviour, whose default prior follows the units of the designs.
 
-        Without units the prior is much wider, and the first periods learn less.
+        Without units the prior takes them from the answers, so it is much wider until there are
+        some, and the first periods learn less.
 
         Args:
             units: Takes some designs [R, ...] and returns a typical magnitude for each parameter
                 that has a unit: a typical price for a valuation, say. `Constraint.in_units` says
-                what that does under any constraint.
+                what that does under any constraint. A `Band` also says how far it may stray.
         """
         return dataclasses.replace(self, units=units)
 
     def units_of(self, designs: Design) -> Hidden:
         """The units that `designs` [R, ...] give, in the parameters' shapes, or 1 if none."""
-        given = {} if self.units is None else self.units(designs)
         units = {}
-        for name in (name for name in self.parameters if name in given):
-            self._require_elementwise(name, "a unit")
-            unit = jnp.broadcast_to(trees.as_float(given[name]), self.declared[name].shape)
+        for name, given in self._given_units(designs).items():
+            unit = (
+                jnp.maximum(abs(given.typical), given.width) if isinstance(given, Band) else given
+            )
             units[name] = jnp.where((unit > 0) & (unit < jnp.inf), unit, 1.0)
         return units
+
+    def bands_of(self, designs: Design) -> dict[str, Band]:
+        """The bands that `designs` [R, ...] give, in the parameters' shapes."""
+        return {n: one for n, one in self._given_units(designs).items() if isinstance(one, Band)}
+
+    def _given_units(self, designs: Design) -> dict[str, Array | Band]:
+        given, shaped = {} if self.units is None else self.units(designs), {}
+        for name in (name for name in self.parameters if name in given):
+            self._require_elementwise(name, "a unit")
+            fill = functools.partial(jnp.full, self.declared[name].shape, dtype=float)
+            shaped[name] = jax.tree.map(fill, trees.as_arrays(given[name]))
+        return shaped
 
     def scaled_to(self, designs: Design) -> "Behaviour":
         """The same behaviour, with outputs of order one standing for the units of `designs`.

@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 
 from iidlp.base import rows, trees
 from iidlp.base.trees import static
-from iidlp.base.types import Array, Design, Hidden, Key, Tree, Weights
+from iidlp.base.types import Answer, Array, Design, Hidden, Key, Tree, Weights
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.history import History, as_contexts
 from iidlp.population.effects.covariance import NO_EFFECTS, CovariancePrior
@@ -90,14 +90,17 @@ class Examples(NamedTuple):
     contexts: Array  # [C, F]; those past `size` repeat earlier ones
     size: Array  # []
     designs: Design  # [R, ...]
+    answers: Answer | None = None  # [R, ...], to those designs
+    answered: Array | int = 0  # how many answers the rows stand for
 
     @classmethod
     def of(cls, history: History) -> "Examples":
         """The answered rows or, while there are none, whatever the history's buffer holds."""
         order, count = history.answered()
         order = jnp.where(count > 0, order, jnp.arange(history.capacity))
-        designs = trees.take(history.design, history.evenly_spaced(EXAMPLE_DESIGNS))
-        return cls(history.context[order], jnp.where(count > 0, count, history.capacity), designs)
+        _, designs, answers = history.rows(history.evenly_spaced(EXAMPLE_DESIGNS))
+        size = jnp.where(count > 0, count, history.capacity)
+        return cls(history.context[order], size, designs, answers, count)
 
     @classmethod
     def given(cls, contexts: ArrayLike | None, designs: Design) -> "Examples":

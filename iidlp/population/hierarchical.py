@@ -121,4 +121,5 @@ class HierarchicalPopulation(Population):
             raise ValueError(
                 "the pilot is a fit of another model: its contexts have other features"
             )
-        return self.replace(scaling=self.scaling.covering(Scaling.of(self.behaviour, examples)))
+        later = Scaling.of(self.behaviour, examples._replace(answers=None))
+        return self.replace(scaling=self.scaling.covering(later))

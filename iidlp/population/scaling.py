@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base import trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Hidden, Scalar
-from iidlp.models.behaviour import Behaviour
+from iidlp.models.behaviour import Band, Behaviour
+from iidlp.models.constraints import Constraint
 from iidlp.models.parameters import Parameters
+from iidlp.population import pooled
 from iidlp.population.base import Examples
 
 FARTHEST = 6.0
@@ -27,6 +30,7 @@ class Scaling(struct.PyTreeNode):
     declared: Parameters = static()
     with_unit: tuple[str, ...] = static()
     with_interval: tuple[str, ...] = static()
+    bands: Array | None = None  # [2, P], a shift and a stretch of each output, before its unit
 
     @classmethod
     def of(cls, behaviour: Behaviour, examples: Examples) -> "Scaling":
@@ -50,7 +54,23 @@ class Scaling(struct.PyTreeNode):
                 if name in units
                 else constraint.inverse(ends)
             )
-        return cls.by_name(declared, centre, scale, trees.as_float(FARTHEST), units, intervals)
+        scaling = cls.by_name(declared, centre, scale, trees.as_float(FARTHEST), units, intervals)
+        stated = {} if examples.designs is None else behaviour.bands_of(examples.designs)
+        bands = {
+            name: _in_outputs(band, declared[name].constraint, units[name])
+            for name, band in stated.items()
+            if name not in intervals
+        }
+        free = tuple(filter(scaling.unitless, declared.names))
+        if free and examples.answers is not None:
+            bands |= pooled.bands(behaviour, scaling.constrain, free, examples)
+        if not bands:
+            return scaling
+        plain = {
+            name: jnp.stack([jnp.zeros(one.raw_shape), jnp.ones(one.raw_shape)])
+            for name, one in declared
+        }
+        return scaling.replace(bands=declared.stack(plain | bands, (2,)).T)
 
     @classmethod
     def by_name(
@@ -98,8 +118,22 @@ class Scaling(struct.PyTreeNode):
 
     def constrain(self, outputs: Array) -> Hidden:
         """The hidden parameters that `outputs` [P, ...] stand for."""
+        if self.bands is not None:
+            shift, stretch = self.bands.reshape(2, -1, *[1] * (outputs.ndim - 1))
+            outputs = shift + stretch * outputs
         return self.declared.constrain(outputs, self.units, self.with_unit)
 
     def unitless(self, name: str) -> bool:
-        """Whether nothing is known of a parameter's magnitude."""
+        """Whether the behaviour says nothing of a parameter's magnitude."""
         return self.declared[name].constraint.scale_free and name not in self.with_unit
+
+
+def _in_outputs(band: Band, constraint: Constraint, unit: Array) -> Array:
+    """The shift and the stretch [2, *shape] that put a parameter's outputs in the band."""
+    shift = constraint.inverse_in_units(band.typical, unit)
+    _, slope = jax.jvp(
+        lambda raw: constraint.in_units(raw, unit), (shift,), (jnp.ones_like(shift),)
+    )
+    stretch = jnp.minimum(band.width / abs(slope), 1)
+    usable = jnp.isfinite(shift) & (stretch > 0)
+    return jnp.stack([jnp.where(usable, shift, 0), jnp.where(usable, stretch, 1)])

@@ -1,4 +1,4 @@
-"""Choices with linear utility: the multinomial logit, and buying at a posted price."""
+"""The multinomial logit, in preference space and in willingness-to-pay space."""
 
 import dataclasses
 
@@ -9,7 +9,7 @@ from iidlp.base.types import Array, Hidden
 from iidlp.models.behaviour import Behaviour, behaviour
 from iidlp.models.behaviours import choice
 from iidlp.models.behaviours.choice import Menu
-from iidlp.models.constraints import positive, real
+from iidlp.models.constraints import real
 from iidlp.models.parameters import Declaration, Parameters
 
 _MOST_UNROLLED = 8  # Up to so many coefficients, a sum term by term runs faster than an array's.
@@ -37,15 +37,45 @@ def multinomial_logit(**coefficients: Declaration) -> Behaviour:
     return behaviour(**coefficients)(Linear(declared)).with_units(_PerDifference(declared))
 
 
+def wtp_logit(price: str, /, **coefficients: Declaration) -> Behaviour:
+    """The logit in willingness-to-pay space (Train and Weeks, 2005): utility is β (p - Σₐ wₐ xₐ).
+
+    Priors and random effects then act on each w, the price that a person would pay for one more
+    unit of an attribute, and not on a ratio of coefficients that has long tails.
+
+    Args:
+        price: The name of the attribute p, whose parameter is its coefficient β.
+        **coefficients: As for `multinomial_logit`, the price included. Its constraint should be
+            `negative`. Every other parameter is a w.
+
+    Returns:
+        A behaviour with the designs of `multinomial_logit`.
+
+    >>> travel = iidlp.wtp_logit("cost", hours=iidlp.negative, cost=iidlp.negative)
+    >>> options = jnp.array([[1.0, 30.0], [2.0, 10.0]])  # An hour less costs 20 more.
+    >>> float(travel({"hours": -20.0, "cost": -0.3}, options).probs)
+    0.5
+    """
+    declared = Parameters.of(coefficients)
+    if declared[price].shape:
+        raise ValueError(f"the coefficient of {price} must be one number")
+    units = _PerDifference(declared, price)
+    return behaviour(**coefficients)(Linear(declared, price)).with_units(units)
+
+
 @dataclasses.dataclass(frozen=True)
 class Linear:
-    """The likelihood of a `multinomial_logit` with these coefficients."""
+    """The likelihood of a `multinomial_logit`, or with a `price` of a `wtp_logit`."""
 
     coefficients: Parameters
+    price: str | None = None
 
     def __call__(self, design: Array | Menu, /, **values: Array) -> distrax.Distribution:
         """The choice from one design."""
         names = self.coefficients.names
+        if self.price is not None:
+            per_unit = values[self.price]
+            values = {name: -per_unit * values[name] for name in names} | {self.price: per_unit}
         vector = jnp.hstack([jnp.ravel(values[name]) for name in names])
 
         def utility(option: Array) -> Array:
@@ -67,6 +97,7 @@ class _PerDifference:
     """A coefficient's unit is one over its attribute's typical range within a design."""
 
     coefficients: Parameters
+    price: str | None = None
 
     def __call__(self, designs: Array | Menu) -> Hidden:
         options, on_offer = choice.offered(designs).astype(float), choice.availability(designs)
@@ -76,17 +107,7 @@ class _PerDifference:
         if ranges.shape[1:] != (plain.size,):
             raise ValueError(f"an option must have {plain.size} attributes, those of {plain.names}")
         units = plain.unstack(1 / ranges.mean(0, where=ranges > 0))
+        if self.price is not None:
+            per_unit = units[self.price]
+            units = {name: unit / per_unit for name, unit in units.items()} | {self.price: per_unit}
         return {name: units[name] for name, one in self.coefficients if one.constraint.elementwise}
-
-
-def _purchase(price: Array, *, valuation: Array, sharpness: Array) -> distrax.Distribution:
-    return distrax.Bernoulli(logits=sharpness * (valuation - price))
-
-
-def _price_units(prices: Array) -> Hidden:
-    typical = jnp.abs(prices).mean()
-    return {"valuation": typical, "sharpness": 5 / typical}
-
-
-posted_price = behaviour(valuation=positive, sharpness=positive)(_purchase).with_units(_price_units)
-"""p(buy) = σ(`sharpness` (`valuation` - price)). A design is a price, and answer 1 is to buy."""

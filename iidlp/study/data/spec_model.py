@@ -18,6 +18,7 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "mean_variance": ("mean", "variance"),
     "power_utility": LOTTERY,
     "prospect_theory": LOTTERY,
+    "follow_up_bids": (),
     PRICE: (),
 }
 """What a spec calls the attributes of a ready behaviour's options. A logit's are the user's."""

@@ -56,6 +56,8 @@ def to_bytes(fitted: SpecFit) -> bytes:
             "intervals": {name: intervals[name] for name in scaling.with_interval},
         },
     }
+    if scaling.bands is not None:
+        parts["scaling"]["bands"] = scaling.bands
     if isinstance(posterior := fitted.fit.posterior, Individuals):
         parts |= {"spread": posterior.spread, "mixing": posterior.mixing}
     record = _Record(FORMAT, VERSION, fitted.spec, fitted.encoding, declared.names)
@@ -98,7 +100,7 @@ def _posterior(parts: Tree, model: Model) -> Posterior:
         farthest=saved["farthest"],
         units=saved["units"],
         intervals=saved["intervals"],
-    )
+    ).replace(bands=saved.get("bands"))
     population: Population = cast(Hierarchical, model.prior).scaled(model, scaling)
     population = Linearised(population) if "change" in parts["weights"] else population
     stored = Stored(population, parts["weights"], parts["latents"])
