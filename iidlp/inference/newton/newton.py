@@ -10,6 +10,7 @@ from iidlp.base import trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Key, Scalar, Tree
 from iidlp.inference.base import Fit, FitInfo, Learner
+from iidlp.inference.newton.likelihood import Likelihood
 from iidlp.inference.newton.marginal import Block, Proposal
 from iidlp.inference.posteriors import Stored, with_effects
 from iidlp.inference.target import Target
@@ -34,6 +35,7 @@ class NewtonFit(Fit):
     """The state of `Newton`."""
 
     mode: Array  # [W]
+    likelihood: Likelihood | None = None
 
 
 class _Progress(NamedTuple):
