@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from iidlp.cli.configs import default, published
 from iidlp.host import plugins
-from iidlp.sweep.config import DEFAULTS, GRID, PLUGINS, Axes, Fields, Value, flatten
+from iidlp.sweep.config import ADDED, DEFAULTS, GRID, PLUGINS, Axes, Fields, Value, flatten
 
 PACKAGED = {"default": default.get_config, "published": published.get_config}
 
@@ -59,7 +59,8 @@ def resolve(
 
 def default_folder(name: str, fields: Fields, axes: Axes) -> Path:
     """The work folder of configuration `name`, which more seeds, methods or values still share."""
-    identity = json.dumps([list(axes), {k: fields[k] for k in sorted(fields) if k not in GRID}])
+    ignored = {*GRID, *(k for k in ADDED if fields[k] == DEFAULTS[k])}
+    identity = json.dumps([list(axes), {k: fields[k] for k in sorted(fields) if k not in ignored}])
     return Path("runs", f"{Path(name).stem}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}")
 
 

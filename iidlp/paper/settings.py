@@ -56,7 +56,7 @@ class _Truths(struct.PyTreeNode):
     form: int  # which of `_FORMS` gives λ and r [N, 2] before scaling
     noise: float
     rationality: tuple[float, float]
-    random_effect: Scalar | None = None  # the standard deviation of one on r
+    random_effect: Scalar = 0.0  # the standard deviation of one on r
 
     def __call__(self, key: Key, contexts: Array) -> Hidden:
         truth_key, noise_key = jax.random.split(key)
@@ -78,7 +78,7 @@ class _Truths(struct.PyTreeNode):
         def truth(key: Key | None, contexts: Array) -> Hidden:
             share = jnp.clip((raw(key, contexts) - least) / (most - least), 0, 1)
             rationality, risk_aversion = (low + (high - low) * share).T
-            if key is not None and self.random_effect is not None:
+            if key is not None:
                 effects = jax.random.normal(jax.random.fold_in(key, 1), risk_aversion.shape)
                 risk_aversion += self.random_effect * effects
             return {"rationality": rationality, "risk_aversion": risk_aversion}
@@ -148,6 +148,8 @@ def simulate_setting(
         raise ValueError(f"unknown setting {name!r}: choose from {', '.join(SETTINGS)}")
     if features < 1 or min(options, test_options or options) < 2:
         raise ValueError("a setting needs at least one feature, and two options in every design")
+    if trees.is_known(random_effect) and not random_effect >= 0:
+        raise ValueError(f"random_effect is a standard deviation, so it cannot be {random_effect}")
     sizes = _Sizes(
         periods,
         people,
@@ -159,9 +161,7 @@ def simulate_setting(
         stay,
         fixed_candidates,
     )
-    truths = SETTINGS[name]
-    if not trees.is_known(random_effect) or random_effect:
-        truths = truths.replace(random_effect=random_effect)
+    truths = SETTINGS[name].replace(random_effect=random_effect)
     return _simulate(key, truths, sizes, arrival_drift, candidate_drift, risk)
 
 

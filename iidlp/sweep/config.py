@@ -22,8 +22,10 @@ GRID = ("methods", "settings", "seeds", "first_seed", "baseline")
 """Fields that say which runs to make and how to report them, and change no run's result."""
 SCORING = ("evaluator", "first_scored", "contrastive")
 """Fields that change how a run is scored, but not which answers it collects."""
-PLUGINS = ("methods", "settings", "behaviour", "network", "evaluator")
+PLUGINS = ("methods", "settings", "model", "behaviour", "network", "evaluator")
 """Fields that may name the user's code as `module:name`."""
+ADDED = ("individual", "model", "world.fixed_candidates", "world.random_effect", "world.stay")
+"""Fields that the first release lacked. At their defaults they leave a folder's name as it was."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,9 @@ class WorldConfig:
         arrival_drift: How far every covariate's mean moves in each period.
         candidate_drift: The growth in the log of portfolio means and variances in each period.
         risk: The least variance of an optimised portfolio, as a multiple of its squared mean.
+        stay: For how many periods a cohort returns before the next replaces it.
+        fixed_candidates: Whether every period offers the first period's candidates.
+        random_effect: The standard deviation of each respondent's own term in risk aversion.
     """
 
     people: int = 50
@@ -51,6 +56,9 @@ class WorldConfig:
     arrival_drift: float = 0.0
     candidate_drift: float = 0.0
     risk: float = 0.0
+    stay: int = 1
+    fixed_candidates: bool = False
+    random_effect: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -214,7 +222,9 @@ class Config:
         min_gain: Methods with a posterior stop below this many nats per answer. 0 never stops.
         budget: The most questions to ask in a run. 0 is no limit.
         baseline: The method that paired differences are taken from.
-        behaviour: The likelihood: mean_variance or module:name.
+        model: Your own Model as module:name, in place of behaviour, network and individual.
+        behaviour: The likelihood: a ready one, such as mean_variance, or module:name.
+        individual: The parameters that have a random effect for each respondent, as a,b.
         constrained: Whether the paper's methods keep the constraints on the parameters.
         network: The map from a context to parameters: mlp or module:name.
         width: Units in each hidden layer of mlp.
@@ -240,7 +250,9 @@ class Config:
     min_gain: float = 0.0
     budget: int = 0
     baseline: str = ""
+    model: str = ""
     behaviour: str = "mean_variance"
+    individual: str = ""
     constrained: bool = True
     network: str = "mlp"
     width: int = 16

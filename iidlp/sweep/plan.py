@@ -4,13 +4,11 @@ import dataclasses
 import functools
 import itertools
 import json
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol, cast, runtime_checkable
 
 import jax
 
-from iidlp.base import trees
 from iidlp.base.types import Key, Weights
 from iidlp.base.version import VERSION
 from iidlp.design.method import Method
@@ -19,28 +17,18 @@ from iidlp.design.selection.rank import Rank
 from iidlp.design.stopping import Stopping
 from iidlp.host import plugins
 from iidlp.inference.base import Feature
-from iidlp.inference.mcmc.bayes import Bayes
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.behaviours.ready import READY
 from iidlp.paper import recipes
 from iidlp.paper.alternation import Alternation
-from iidlp.paper.evaluator import LikelihoodEvaluator, published_evaluator
 from iidlp.paper.settings import SETTINGS, simulate_setting
 from iidlp.population.model import Model
-from iidlp.population.networks.base import Network
-from iidlp.population.networks.mlp import MLP
 from iidlp.simulation import evaluation
 from iidlp.simulation.world import World
-from iidlp.sweep import loading
+from iidlp.sweep import loading, parts
 from iidlp.sweep.config import GRID, SCORING, Axes, Config, Fields
 from iidlp.sweep.recipe import build_recipe
 
 WEIGHTS_FILE = "initial_weights.npz"
-
-
-@runtime_checkable
-class _Network(Network, Protocol):
-    """Tells a plug-in that is a network from one that makes a network."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,9 +90,12 @@ class Plan:
                 raise ValueError(f"{name} is empty")
         fixed = {k: v for k, v in fields.items() if k not in (*GRID, "data", *axes)}
         runs: list[Run] = []
+        build = functools.cache(parts.ModelFields.build)  # Runs of one model share its programs.
         for values in itertools.product(*(dict.fromkeys(values) for values in axes.values())):
             point = dict(zip(axes, values, strict=True))
-            runs += _runs(Config.of(fields | point), Label("", "", 0, point, fixed, {}))
+            _check_ranges(config := Config.of(fields | point))
+            models = build(parts.ModelFields.of(config))
+            runs += _runs(config, models, Label("", "", 0, point, fixed, {}))
         self.runs = sorted(runs, key=lambda run: run.label.seed)
         self.labels = [run.label for run in self.runs]
         config = Config.of(fields)
@@ -140,36 +131,26 @@ def _check_ranges(config: Config) -> None:
         raise ValueError(f"unknown start {config.start!r}: choose from random, published")
 
 
-def _runs(config: Config, label: Label) -> Iterator[Run]:
+def _runs(config: Config, models: parts.Models, label: Label) -> Iterator[Run]:
     """The runs at one combination of the swept values, which `label` gives."""
-    _check_ranges(config)
-    model = _model(config)
-    fitted = model if config.constrained else Model(model.behaviour.unconstrained(), model.network)
-    # Width and depth are those of the paper's network, which the Bayesian learner does not use.
-    bayesian = Model(model.behaviour) if config.network == "mlp" else model
     origin = f" in {config.data}" if "data" in label.point else ""
     seeds = range(config.first_seed, config.first_seed + config.seeds)
     published = "published" in (config.start, config.evaluator)
     weights = Path(config.data, WEIGHTS_FILE).expanduser() if config.data and published else None
 
-    for setting, world, source in _worlds(config, model.behaviour):
+    for setting, world, source in _worlds(config, models.stated.behaviour):
         example = world(jax.random.key(0))
         if config.contrastive and example.prior is None:
             raise ValueError(f"contrastive needs a prior over the truth, which {setting} lacks")
-        start = _start(weights, model, example) if published else None
+        start = _start(weights, models.trained, example) if published else None
         recipe = build_recipe(config)
         if config.start == "published":
             recipe = dataclasses.replace(recipe, mle=recipe.mle.replace(start=start))
-        evaluator = _evaluator(
-            config.evaluator,
-            bayesian if config.evaluator == "bayes" else model,
-            start,
-            recipe,
-        )
+        evaluator = parts.evaluator(config.evaluator, models, start, recipe)
         for name in _method_names(config.methods):
-            method = _with_options(_method(name, recipe), config, example)
-            own = bayesian if isinstance(method.inference, Bayes) else fitted
-            used = (name, setting, config.behaviour, config.network, config.evaluator)
+            method = _with_options(parts.method(name, recipe), config, example)
+            own = models.for_learner(method.inference)
+            used = name, setting, config.model, config.behaviour, config.network, config.evaluator
             inputs: dict[str, str] = {}
             for plugin in filter(plugins.is_plugin, used):
                 inputs |= plugins.source_digests(plugin)
@@ -184,51 +165,18 @@ def _runs(config: Config, label: Label) -> Iterator[Run]:
                 yield Run(named, own, method, world, config.questions, *scoring)
 
 
-def _model(config: Config) -> Model:
-    behaviour = _look_up("behaviour", config.behaviour, READY)
-    if not isinstance(behaviour, Behaviour):
-        raise ValueError(f"{config.behaviour} is not a behaviour: use iidlp.behaviour")
-    mlp = MLP(behaviour.parameters, (config.width,) * config.depth)
-    network = _look_up("network", config.network, {"mlp": mlp})
-    if isinstance(network, type) or not isinstance(network, _Network):
-        network = _call(config.network, network, behaviour.parameters)
-    if not isinstance(network, _Network):
-        raise ValueError(f"{config.network} is neither a network nor a function that makes one")
-    return Model(behaviour, network)
-
-
-def _method(name: str, recipe: recipes.Recipe) -> Method:
-    method = _look_up("method", name, recipes.methods(recipe))
-    if not isinstance(method, Method):
-        method = _call(name, method, recipe)
-    if not isinstance(method, Method):
-        raise ValueError(f"{name} is neither a Method nor a function from a Recipe to one")
-    return method
-
-
 def _with_options(method: Method, config: Config, world: World) -> Method:
-    """Adds the budget to any method, and the search and the least gain to one with a posterior."""
+    """Adds the budget, the least gain if there is a posterior, and the search if scores too."""
     uncertain = method.inference is not None and Feature.UNCERTAINTY in method.inference.provides
     if config.optimise and world.space is None:
         raise ValueError("optimise needs a simulated world that has a space of designs")
-    if config.optimise and uncertain and world.space is not None:
+    if config.optimise and uncertain and world.space is not None and method.policy is None:
         per_person = not isinstance(method.selection, Rank | Alternation)
         method = method.replace(search=Search(world.space, per_person))
     min_gain = config.min_gain if uncertain else 0
     if min_gain or config.budget:
         method = method.replace(stopping=Stopping(min_gain or None, config.budget or None))
     return method
-
-
-def _evaluator(
-    name: str, model: Model, start: Weights | None, recipe: recipes.Recipe
-) -> evaluation.Evaluator:
-    evaluators = {
-        "bayes": evaluation.BayesEvaluator(model, recipe.bayes),
-        "mle": LikelihoodEvaluator(model),
-        "published": published_evaluator(model, start),
-    }
-    return trees.as_pytree(cast(evaluation.Evaluator, _look_up("evaluator", name, evaluators)))
 
 
 def _worlds(
@@ -241,7 +189,7 @@ def _worlds(
         world: Callable[[Key], World]
         if plugins.is_plugin(name):
             world, source = functools.partial(plugins.load(name), periods=periods), "simulated"
-            if not isinstance(_call(name, world, jax.random.key(0)), World):
+            if not isinstance(parts.call(name, world, jax.random.key(0)), World):
                 raise ValueError(f"{name} must be a function (key, periods) that returns a World")
         elif simulated:
             options = dataclasses.asdict(config.world)
@@ -264,22 +212,6 @@ def _start(path: Path | None, model: Model, world: World) -> Weights:
     if given != needed:
         raise ValueError(f"{path} does not fit the network, which has weights {needed}")
     return weights
-
-
-def _look_up(kind: str, name: str, known: Mapping[str, object]) -> object:
-    if plugins.is_plugin(name):
-        return plugins.load(name)
-    if name not in known:
-        raise ValueError(f"unknown {kind} {name!r}: choose from {', '.join(known)} or module:name")
-    return known[name]
-
-
-def _call(name: str, function: object, argument: object) -> object:
-    """Calls a plug-in, and names it in whatever goes wrong."""
-    try:
-        return cast(Callable[[object], object], function)(argument)
-    except Exception as error:
-        raise ValueError(f"{name} failed: {type(error).__name__}: {error}") from error
 
 
 def _constant(world: World, key: Key) -> World:

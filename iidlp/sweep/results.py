@@ -15,7 +15,7 @@ from iidlp.sweep.config import DEFAULTS
 _REQUIRED = ("setting", "method", "seed", "period", "nll", "seconds")
 _NUMERIC = re.compile(
     "^(seed|period|nll|excess_nll|seconds|answers|spce|snmc|saturated|unmixed)$"
-    "|^(mse|coverage|width)_"
+    "|^(mse|person_mse|coverage|width)_"
 )
 
 

@@ -57,6 +57,7 @@ def test_the_help_and_the_manual_explain_every_field():
         {"settings": ["theirs:x"]},
         {"behaviour": "theirs:x"},
         {"network": "theirs:x"},
+        {"model": "theirs:x"},
         {"evaluator": "theirs:x"},
         {"sweep": {"behaviour": ["theirs:x"]}},
     ],

@@ -44,12 +44,12 @@ def last_candidates(key, period):
     return jnp.broadcast_to(shown, (len(period.contexts), *shown.shape))
 
 
-STAIRCASE = iidlp.Method(policy=Staircase())
+STAIRCASE = Staircase()
 METHODS = iidlp.methods() | {
     "search": iidlp.get_method("auto").replace(
         search=iidlp.Search(iidlp.portfolio_space((1, 9), (2, 9)))
     ),
-    "state": STAIRCASE,
+    "state": iidlp.Method(policy=STAIRCASE),
     "function": iidlp.Method(iidlp.Variational(), policy=last_candidates),
 }
 

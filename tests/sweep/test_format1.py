@@ -43,6 +43,12 @@ def test_the_command_that_made_it_finds_it_and_goes_on(folder, monkeypatch):
     assert now.items() >= then.items()
 
 
+def test_a_field_that_it_lacks_counts_as_its_default(folder, monkeypatch, capsys):
+    monkeypatch.setattr(plan, "VERSION", "0.1.0")
+    assert main([*COMMAND, f"--workdir={folder}", "--config.world.stay=2"]) == 1
+    assert "world.stay was 1 and is now 2" in capsys.readouterr().err
+
+
 def test_another_version_leaves_it_as_it_is(folder, monkeypatch, capsys):
     monkeypatch.setattr(plan, "VERSION", "99")
     assert main([*COMMAND, "--config.seeds=3"]) == 1

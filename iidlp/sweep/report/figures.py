@@ -89,7 +89,7 @@ def save(figure: Figure, stem: Path) -> None:
 
 def mse_columns(results: pd.DataFrame) -> list[str]:
     """The errors of those parameters whose true values are known."""
-    return [name for name in results.filter(regex="^mse_") if results[name].notna().any()]
+    return [name for name in results.filter(regex="^(person_)?mse_") if results[name].notna().any()]
 
 
 def _log_ticks(low: float, high: float) -> ticker.Locator:
@@ -99,7 +99,7 @@ def _log_ticks(low: float, high: float) -> ticker.Locator:
 
 
 def _finish(axes: Axes, across: str, metric: str) -> None:
-    name = "Test NLL" if metric == "nll" else f"MSE of {metric[4:].replace('_', ' ')}"
+    name = "Test NLL" if metric == "nll" else metric.replace("mse_", "MSE of ", 1).replace("_", " ")
     axes.set(xlabel=across, ylabel=name, axisbelow=True)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.3)

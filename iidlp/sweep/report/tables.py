@@ -30,7 +30,7 @@ def markdown(table: pd.DataFrame) -> str:
 
 
 def summary(results: pd.DataFrame, baseline: str | None) -> str:
-    """Final test NLL and time by method, then the paired differences from `baseline`."""
+    """Final test NLL and time by method, differences from `baseline`, and a panel's errors."""
     labelled = statistics.with_labels(results)
     final = statistics.with_labels(last_period(results))
     by_cell = final.groupby(["label", "setting"], observed=True)["nll"]
@@ -47,6 +47,13 @@ def summary(results: pd.DataFrame, baseline: str | None) -> str:
             f"Paired difference from {_inert(baseline)}: mean ± standard error. "
             "Below zero is better.",
             markdown(plus_minus(differences, "+.4f")),
+        ]
+    for column in final.filter(regex="^person_mse_").dropna(axis=1, how="all"):
+        errors = final.dropna(subset=column).groupby(["label", "setting"], observed=True)[column]
+        parts += [
+            f"Mean squared error of the respondents' own {_inert(column[len('person_mse_') :])}, "
+            "given their answers: mean ± sd.",
+            markdown(plus_minus(errors.agg(["mean", "std"]), ".3g")),
         ]
     for column, warning in _WARNINGS.items():
         if column in labelled and labelled[column].any():

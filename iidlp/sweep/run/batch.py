@@ -104,7 +104,12 @@ def _saved_arrays(history: History, picks: Array) -> dict[str, Tree]:
 
 def _metric_columns(metrics: Metrics) -> dict[str, ArrayLike]:
     columns: dict[str, ArrayLike] = {"nll": metrics.nll, "excess_nll": metrics.excess_nll}
-    by_parameter = {"mse": metrics.mse, "coverage": metrics.coverage, "width": metrics.width}
+    by_parameter = {
+        "mse": metrics.mse,
+        "person_mse": metrics.person_mse,
+        "coverage": metrics.coverage,
+        "width": metrics.width,
+    }
     for kind, values in by_parameter.items():
         columns |= {f"{kind}_{name}": value for name, value in (values or {}).items()}
     return columns

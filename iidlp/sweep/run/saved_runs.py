@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from iidlp.base.types import Tree
 from iidlp.host import files
 from iidlp.sweep import work_folder
+from iidlp.sweep.config import DEFAULTS
 from iidlp.sweep.plan import Label
 
 FORMAT = 1
@@ -70,8 +71,8 @@ def refuse_mixing(workdir: Path, runs: Sequence[SavedRun], labels: Sequence[Labe
     for stored in (run.label for run in runs):
         changes = [
             f"{name} was {value!r} and is now {now.fields[name]!r}"
-            for name, value in stored.fields.items()
-            if now.fields.get(name, value) != value
+            for name, value in (DEFAULTS | stored.fields).items()  # It may predate a field.
+            if name not in stored.point and now.fields.get(name, value) != value
         ]
         changes += [f"{n} has changed" for n, d in stored.inputs.items() if wanted.get(n, d) != d]
         if set(stored.point) != set(now.point):
