@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 import iidlp
+from iidlp.base import compiling
 from iidlp.base.types import Array, Hidden, Key
 
 
@@ -26,7 +27,7 @@ class Unlike:
     options: int = 2
     raw_units: bool = False  # returns as fractions, and features of any size and origin
 
-    @functools.partial(jax.jit, static_argnames=("self", "periods"))
+    @functools.partial(compiling.jit, static_argnames=("self", "periods"))
     def __call__(self, key: Key, periods: int) -> iidlp.World:
         """One world."""
         key, weight_key, level_key, unit_key = jax.random.split(key, 4)

@@ -62,7 +62,7 @@ def summed_gain(
     reference: Draws | None = None,
     memory: int | None = None,
 ) -> Array:
-    """G of Eq. (9) for each draw [S], summed over people, for one design.
+    """The information gain of one design under each draw, the paper's Eq. (9), summed over people.
 
     Args:
         behaviour: Its answers must be Bernoulli or Categorical.
@@ -70,6 +70,13 @@ def summed_gain(
         design: One design for all, or a `PerPerson`.
         reference: The draws that define the marginal p(y). By default `draws` do.
         memory: Bytes per block. The default follows the device.
+
+    Returns:
+        The gain [S] if each draw were the truth, in nats. Its mean is `summed_eig`.
+
+    >>> draws, sure = {"valuation": jnp.array([[1.0], [9.0]])}, iidlp.posted_price.fix(sharpness=9)
+    >>> [round(gain, 3) for gain in iidlp.summed_gain(sure, draws, 5.0).tolist()]
+    [0.693, 0.693]
     """
     people = _by_person(draws, design, reference)
     item_bytes = _person_bytes(behaviour, people)
@@ -81,7 +88,7 @@ def summed_gain(
 def summed_eig(
     behaviour: Behaviour, draws: Draws, designs: Design | PerPerson, *, memory: int | None = None
 ) -> Estimate:
-    """The sum over people of each person's own EIG, for each of D designs.
+    """Each person's own expected information gain (Lindley, 1956), summed over the cohort.
 
     It is differentiable in the designs and the draws. The standard error is that of independent
     draws.
@@ -91,6 +98,9 @@ def summed_eig(
         draws: Hidden parameters [S, N, ...].
         designs: [D, ...], or a `PerPerson` of [D, N, ...].
         memory: Bytes per block. The default follows the device.
+
+    Returns:
+        An `Estimate` [D].
 
     >>> draws = {"rationality": jnp.ones((2, 1)), "risk_aversion": jnp.array([[-9.0], [9.0]])}
     >>> designs = jnp.array([[[1.0, 4.0], [0.0, 0.0]]])  # The answer tells the two draws apart.
@@ -114,7 +124,21 @@ def summed_eig(
 def per_person_eig(
     behaviour: Behaviour, draws: Draws, designs: Design | PerPerson, *, memory: int | None = None
 ) -> Estimate:
-    """Each person's own EIG under each design [D, N]. The arguments are those of `summed_eig`."""
+    """Each person's own expected information gain (Lindley, 1956) under each design.
+
+    Args:
+        behaviour: Its answers must be Bernoulli or Categorical.
+        draws: Hidden parameters [S, N, ...].
+        designs: [D, ...], or a `PerPerson` of [D, N, ...].
+        memory: Bytes per block. The default follows the device.
+
+    Returns:
+        An `Estimate` [D, N], which is differentiable in the designs and the draws.
+
+    >>> draws, sure = {"valuation": jnp.array([[1.0], [9.0]])}, iidlp.posted_price.fix(sharpness=9)
+    >>> int(iidlp.per_person_eig(sure, draws, jnp.array([0.0, 5.0, 10.0])).value[:, 0].argmax())
+    1
+    """
 
     def each(people: Tree, item_bytes: int) -> Estimate:
         return blocks.map_blocks(

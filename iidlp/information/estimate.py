@@ -13,21 +13,49 @@ SATURATION = 0.1
 
 
 class PerPerson(NamedTuple):
-    """Marks designs that differ by person: [D, N, ...] for candidates, [N, ...] for one design."""
+    """Marks designs that differ by person, wherever designs or candidates are taken.
+
+    Attributes:
+        designs: [D, N, ...] for D candidates, or [N, ...] for one design.
+
+    >>> incomes, shares = jnp.array([100.0, 400.0]), jnp.array([0.01, 0.02, 0.05])
+    >>> iidlp.PerPerson(shares[:, None] * incomes).designs.shape
+    (3, 2)
+    """
 
     designs: Design
 
 
 class Estimate(NamedTuple):
-    """A Monte Carlo estimate for each design, in nats."""
+    """A Monte Carlo estimate of information gain for each design.
 
-    value: Array  # [D]
-    standard_error: Array  # [D], NaN from a single draw
-    saturated: Array  # [D], true where there are too few draws to resolve a gain this large
+    Attributes:
+        value: [D], in nats.
+        standard_error: [D], or NaN from a single draw.
+        saturated: [D], true where there are too few draws to resolve a gain this large.
+
+    >>> draws, sure = {"valuation": jnp.array([[1.0], [9.0]])}, iidlp.posted_price.fix(sharpness=9)
+    >>> iidlp.summed_eig(sure, draws, jnp.array([5.0])).saturated.tolist()  # Two draws are few.
+    [True]
+    """
+
+    value: Array
+    standard_error: Array
+    saturated: Array
 
 
 class Bounds(NamedTuple):
-    """Estimates whose expectations lie below and above the EIG, if the draws are independent."""
+    """Two estimates whose expectations bracket an information gain, if the draws are independent.
+
+    Attributes:
+        lower: The prior contrastive estimate (Foster et al., 2020).
+        upper: The nested Monte Carlo estimate.
+
+    >>> draws, sure = {"valuation": jnp.array([[1.0], [9.0]])}, iidlp.posted_price.fix(sharpness=9)
+    >>> lower, upper = iidlp.shared_nested_eig(jax.random.key(0), sure, draws, draws, jnp.ones(1))
+    >>> lower.value.shape
+    (1,)
+    """
 
     lower: Estimate
     upper: Estimate

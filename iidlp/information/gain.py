@@ -30,19 +30,26 @@ def joint_gain(
     answers: int = 16,
     memory: int | None = None,
 ) -> Array:
-    """Eq. (9) as written: g(θ, d) = KL[p(y | θ, d) || p(y | d)] of each draw [S], for one design.
+    """The information gain under each draw, g(θ, d) = KL[p(y | θ, d) || p(y | d)], of one design.
 
-    y is the whole cohort's answer. The sum over it is exact up to 1,024 possible answers and is
-    sampled beyond that, where an estimate of a small g can fall below zero.
+    This is the paper's Eq. (9), in which y is the whole cohort's answer. The sum over y is exact up
+    to 1,024 possible answers and is sampled beyond, where a small g can be estimated below zero.
 
     Args:
         key: Seeds the sampled answers.
         behaviour: Any behaviour.
-        draws: Hidden parameters [S, N].
+        draws: Hidden parameters [S, N, ...].
         design: One design for all, or a `PerPerson`.
         reference: The draws that define p(y | d). By default `draws` do, and then g ≤ log S.
         answers: How many answers to sample for each draw.
         memory: Bytes per block. The default follows the device.
+
+    Returns:
+        The gain [S] if each draw were the truth, in nats. Its mean is the expected gain.
+
+    >>> draws, sure = {"valuation": jnp.array([[1.0], [9.0]])}, iidlp.posted_price.fix(sharpness=9)
+    >>> [round(g, 3) for g in iidlp.joint_gain(jax.random.key(0), sure, draws, 5.0).tolist()]
+    [0.693, 0.693]
     """
     count, people = estimate.cohort_shape(draws)
     draws, reference = jax.tree.map(trees.as_float, (draws, reference or draws))

@@ -28,7 +28,9 @@ def nested_eig(
     inner: int = 1500,
     memory: int | None = None,
 ) -> Estimate:
-    """Eq. (5) as written, with fresh inner draws for each outer one. It errs upwards.
+    """The cohort's joint expected information gain (EIG), by nested Monte Carlo. It errs upwards.
+
+    This is the paper's Eq. (5), with fresh inner draws for each outer one:
 
         EIG ≈ 1/I Σᵢ log [ p(yⁱ | θⁱ⁰) / (1/J Σⱼ p(yⁱ | θⁱʲ)) ]
 
@@ -37,12 +39,22 @@ def nested_eig(
     Args:
         key: Seeds the draws and the answers.
         behaviour: Any behaviour.
-        sampler: `sampler(key, count)` returns independent draws [count, N]. A pytree, such as a
-            `Belief` or a `jax.tree_util.Partial`, may change its arrays without recompiling.
+        sampler: `sampler(key, count)` returns independent draws [count, N, ...]. A pytree, such as
+            a `Belief` or a `jax.tree_util.Partial`, may change its arrays without recompiling.
         designs: [D, ...], or a `PerPerson` of [D, N, ...].
         outer: I.
         inner: J.
         memory: Bytes per block. The default follows the device.
+
+    Returns:
+        An `Estimate` [D].
+
+    >>> def sampler(key, count):
+    ...     return {"valuation": jax.random.uniform(key, (count, 1), maxval=10.0)}
+    >>> sure, key = iidlp.posted_price.fix(sharpness=1000), jax.random.key(0)
+    >>> found = iidlp.nested_eig(key, sure, sampler, jnp.array([5.0]), outer=100, inner=100)
+    >>> round(float(found.value[0]), 1)  # log 2
+    0.7
     """
     if min(outer, inner) < 1:
         raise ValueError(f"outer and inner must be positive, not {outer} and {inner}")
@@ -99,18 +111,28 @@ def shared_nested_eig(
     *,
     memory: int | None = None,
 ) -> Bounds:
-    """Eq. (5) with one set of inner draws for all outer ones, as a lower and an upper bound.
+    """Bounds on the cohort's joint expected information gain, from one set of inner draws.
 
-    The upper bound is Eq. (5). The lower one adds the outer draw to the inner ones, and cannot
-    exceed log(J + 1). They bound the EIG in expectation if all I + J draws are independent.
+    The upper bound is nested Monte Carlo, the paper's Eq. (5). The lower one adds the outer draw to
+    the inner ones (Foster et al., 2020), and cannot exceed log(J + 1). They hold in expectation if
+    all I + J draws are independent.
 
     Args:
         key: Seeds the answers.
         behaviour: Any behaviour.
-        outer: Hidden parameters [I, N].
-        inner: Other draws of them [J, N].
+        outer: Hidden parameters [I, N, ...].
+        inner: Other draws of them [J, N, ...].
         designs: [D, ...], or a `PerPerson` of [D, N, ...].
         memory: Bytes per block. The default follows the device.
+
+    Returns:
+        `lower` and `upper`, each an `Estimate` [D].
+
+    >>> outer, inner = ({"valuation": jnp.linspace(0, 10, n)[:, None]} for n in (100, 200))
+    >>> sure, key = iidlp.posted_price.fix(sharpness=1000), jax.random.key(0)
+    >>> bounds = iidlp.shared_nested_eig(key, sure, outer, inner, jnp.array([5.0]))
+    >>> [round(float(bound.value[0]), 2) for bound in bounds]  # log 2
+    [0.69, 0.69]
     """
     outer, inner = jax.tree.map(trees.as_float, (outer, inner))
     people = trees.length((outer, inner), "outer and inner draws", axis=1)

@@ -33,7 +33,7 @@ def numpyro_eig(
     site: str = "answer",
     memory: int | None = None,
 ) -> Estimate:
-    """Each person's own EIG under each design [D, N], about the latents of a NumPyro model.
+    """Each person's own expected information gain about the latents of a NumPyro model.
 
     Bernoulli and categorical answers are enumerated. Any others get the lower bound of
     `shared_nested_eig`, with half of the samples as outer draws and half as inner ones.
@@ -48,6 +48,18 @@ def numpyro_eig(
         designs: [D, ...], or a `PerPerson` of [D, N, ...].
         site: The name of the answer's site.
         memory: Bytes per block. The default follows the device.
+
+    Returns:
+        An `Estimate` [D, N].
+
+    >>> import numpyro
+    >>> def demand(contexts, prices):
+    ...     valuation = numpyro.sample("valuation", numpyro.distributions.Normal(5.0, 4.0))
+    ...     numpyro.sample("answer", numpyro.distributions.Bernoulli(logits=valuation - prices))
+    >>> samples, prices = {"valuation": jnp.array([1.0, 9.0])}, jnp.array([0.0, 5.0])
+    >>> gains = iidlp.numpyro_eig(jax.random.key(0), demand, samples, jnp.zeros((1, 0)), prices)
+    >>> int(gains.value[:, 0].argmax())
+    1
     """
     from numpyro import handlers  # It takes a second to import, and most programs do without.
 

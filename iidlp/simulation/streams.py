@@ -22,7 +22,8 @@ _AXES = {
     "test_designs": "M*",
     "test_choices": "M+",
 }
-"""The letters of each array's axes. `*` stands for those of one design, `+` for one answer's."""
+"""The letters of each array's axes. `*` stands for those of one design, `+` for one answer's
+and `?` for one parameter's."""
 
 _check_history = compiling.jit(check_history)
 
@@ -38,11 +39,22 @@ def stream_world(
     Args:
         arrays: `contexts` [T, N, F], `candidates` [T, D, ...], `choices` [T, N, D],
             `test_contexts` [M, F], `test_designs` [M, ...] and `test_choices` [M]. An optional
-            `test_<parameter>` [M] holds the true values of a hidden parameter.
+            `test_<parameter>` [M, ...] holds the true values of a hidden parameter.
         behaviour: The behaviour that will be fitted. Every answer must be one that it allows.
         periods: By default all of them.
+
+    Returns:
+        A `World` for `run_experiment`, whose people answer only the stream's candidates.
+
+    >>> stream = {
+    ...     "contexts": jnp.ones((1, 1, 1)), "candidates": [[5.0, 9.0]], "choices": [[[1, 0]]],
+    ...     "test_contexts": [[0.0]], "test_designs": [7.0], "test_choices": [1],
+    ... }
+    >>> iidlp.stream_world(stream, iidlp.posted_price).candidates.tolist()
+    [[5.0, 9.0]]
     """
-    optional = {f"test_{name}": "M" for name in behaviour.parameters + mean_variance.parameters}
+    shapes = {name: one.shape for name, one in (*mean_variance.declared, *behaviour.declared)}
+    optional = {f"test_{name}": "M?" for name in shapes}
     axes = _AXES | {name: letters for name, letters in optional.items() if name in arrays}
     sizes = _check_arrays(arrays, axes)
     periods = sizes["T"] if periods is None else periods
@@ -66,6 +78,9 @@ def stream_world(
             raise ValueError(f"{name} holds an answer that its design does not allow") from error
 
     hidden = {n.removeprefix("test_"): data[n].astype(float) for n in optional if n in data}
+    for name, values in hidden.items():
+        if values.shape != (needed := (sizes["M"], *shapes[name])):
+            raise ValueError(f"test_{name} must have shape {needed}, not {values.shape}")
     true_nll = jnp.full((), jnp.nan, float)
     for truth in (mean_variance, behaviour):
         if set(truth.parameters) <= set(hidden):
@@ -82,13 +97,13 @@ def _check_arrays(
     for name, letters in axes.items():
         if name not in arrays:
             raise ValueError(f"the array {name!r} is missing")
-        array, named = np.asarray(arrays[name]), letters.rstrip("*+")
+        array, named = np.asarray(arrays[name]), letters.rstrip("*+?")
         shape = array.shape
         if len(shape) < len(named) or (named == letters and len(shape) > len(named)) or 0 in shape:
             raise ValueError(f"{name} must have the axes [{', '.join(named)}], not shape {shape}")
         if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
             raise ValueError(f"{name} holds a value that is not a finite number")
-        for axis, letter in enumerate(letters):
+        for axis, letter in enumerate(letters.rstrip("?")):
             size = shape[axis : axis + 1] if letter in named else shape[axis:]
             expected, source = seen.setdefault(letter, (size, name))
             if size != expected:

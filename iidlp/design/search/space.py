@@ -34,8 +34,8 @@ class Space(struct.PyTreeNode):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "constraint", trees.as_pytree(self.constraint))
-        for name in ("lower", "upper"):
-            if isinstance(bound := getattr(self, name), list):
+        for name, bound in {"lower": self.lower, "upper": self.upper}.items():
+            if isinstance(bound, list):
                 object.__setattr__(self, name, trees.as_float(bound))
 
     @property
