@@ -5,6 +5,7 @@ run by CI itself, and one that takes minutes has its flags checked.
 """
 
 import contextlib
+import inspect
 import os
 import re
 import shlex
@@ -13,9 +14,11 @@ import sys
 import tomllib
 from pathlib import Path
 
+import docstring_parser
 import pytest
 
 import iidlp
+from iidlp import study
 from iidlp.cli import main, sweeps
 from iidlp.study import example
 from iidlp.study.data.spec import load_spec
@@ -23,11 +26,18 @@ from iidlp.study.estimation.spec_fit import prepare
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"(?:Save this as `(\S+)`:\n\n)?```(python|sh|toml|bash)\n(.*?)```", re.DOTALL)
-PAGES = {
-    page.name: BLOCK.findall(page.read_text("utf-8"))
+TEXTS = {
+    page.name: page.read_text("utf-8")
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
+PAGES = {name: BLOCK.findall(text) for name, text in TEXTS.items()}
 SLOW_PAGES = ("reproduction.md", "performance.md", "real-data.md")
+ABBREVIATIONS = {
+    "EIG": "expected information gain",
+    "EPIG": "expected predictive information gain",
+    "ELBO": "evidence lower bound",
+    "NLL": "negative log-likelihood",
+}
 
 
 def shell(line, page, monkeypatch):
@@ -78,6 +88,30 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 def test_the_reference_lists_every_public_name():
     listed = re.findall(r":: iidlp\.(?:[\w.]+\.)?(\w+)", (ROOT / "docs/api.md").read_text("utf-8"))
     assert set(listed) >= {*iidlp.__all__, "study"}
+
+
+EXPORTS = [getattr(module, name) for module in (iidlp, study) for name in module.__all__]
+
+
+@pytest.mark.parametrize(
+    "export",
+    [one for one in EXPORTS if inspect.isfunction(one) or inspect.isclass(one)],
+    ids=lambda export: export.__name__,
+)
+def test_a_docstring_has_an_example_the_arguments_and_the_result(export):
+    assert ">>>" in export.__doc__
+    if inspect.isfunction(export):
+        parsed, signature = docstring_parser.google.parse(export.__doc__), inspect.signature(export)
+        described = re.findall(r"\w+", " ".join(one.arg_name for one in parsed.params))
+        assert set(signature.parameters) <= set(described)
+        assert parsed.returns or signature.return_annotation is None
+
+
+@pytest.mark.parametrize("page", TEXTS)
+def test_a_page_spells_out_its_abbreviations(page):
+    text = " ".join(TEXTS[page].split())
+    for short, long in ABBREVIATIONS.items():
+        assert not re.search(rf"\b{short}\b", text) or long in text.lower(), short
 
 
 def test_ci_runs_the_readme_s_test_command():
