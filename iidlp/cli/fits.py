@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from iidlp import study as library
-from iidlp.cli.outputs import claim, emit
+from iidlp.cli.outputs import claim, emit, verdict_as_error
+from iidlp.study.estimation.verdict import require_reliable
 
 
 def fit(
@@ -17,9 +18,13 @@ def fit(
     held_out: float = 0.2,
     level: float = 0.9,
     seed: int = 0,
+    effort: int = 0,
+    allow_unreliable: bool = False,
     overwrite: bool = False,
 ) -> None:
     """Fits a model to a table of choices, and saves it with a report, draws and figures.
+
+    A fit that fails its checks is saved with its diagnostics alone, and the exit status is 1.
 
     Args:
         spec: A TOML file that names the columns and the model.
@@ -30,15 +35,31 @@ def fit(
         held_out: The share of people to test on. 0 skips the test.
         level: The probability that a credible interval holds.
         seed: Seeds the split and both fits.
+        effort: Multiplies the work that the fit may do. 0 takes the spec's.
+        allow_unreliable: Whether to give estimates even if the fit fails its checks.
         overwrite: Whether to replace an earlier fit in the folder.
     """
     outputs = [Path(workdir, name) for name in library.Report.FILES]
     claim(outputs, overwrite, spec, answers, people, questions)
-    report = library.fit(
-        spec, answers, people=people, questions=questions, held_out=held_out, level=level, seed=seed
-    )
+    with verdict_as_error(allow_unreliable):
+        report = library.fit(
+            spec,
+            answers,
+            people=people,
+            questions=questions,
+            held_out=held_out,
+            level=level,
+            seed=seed,
+            effort=effort or None,
+            allow_unreliable=allow_unreliable,
+        )
     report.save(workdir)
-    print(report, f"The model, its draws and the figures are in {workdir}", sep="\n")
+    print(report)
+    try:
+        require_reliable(report.model.verdict, allow_unreliable)
+    except library.UnreliableFitError as error:
+        raise ValueError(f"{error} A new fit in {workdir} also needs --overwrite.") from error
+    print(f"The model, its draws and the figures are in {workdir}")
 
 
 def predict(
@@ -51,6 +72,7 @@ def predict(
     trust: Sequence[str] = (),
     level: float = 0.9,
     seed: int = 0,
+    allow_unreliable: bool = False,
     overwrite: bool = False,
 ) -> None:
     """Gives respondents' parameters with credible intervals, and their chance of each answer.
@@ -64,11 +86,20 @@ def predict(
         trust: Modules that the model may import, if its behaviour is your own module:name.
         level: The probability that a credible interval holds.
         seed: Seeds the posterior draws.
+        allow_unreliable: Whether to predict from a fit that failed its checks.
         overwrite: Whether to replace the file.
     """
     claim([out], overwrite, model, people, questions, answers)
     fitted = library.load_model(model, trust=trust)
-    emit(fitted.predict(people, questions, answers=answers, level=level, seed=seed), out)
+    predicted = fitted.predict(
+        people,
+        questions,
+        answers=answers,
+        level=level,
+        seed=seed,
+        allow_unreliable=allow_unreliable,
+    )
+    emit(predicted, out)
 
 
 def replay(
@@ -114,7 +145,11 @@ def replay(
         seed=seed,
     )
     result.save(workdir)
-    print("NLL of held-out answers ± standard error, clustered by person:\n", result, sep="\n")
+    print(
+        "NLL of held-out answers and paired differences, ± standard error clustered by person:\n",
+        result,
+        sep="\n",
+    )
     print(f"The results and the figure are in {workdir}")
 
 

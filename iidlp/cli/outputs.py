@@ -1,12 +1,15 @@
 """Where a command's tables go."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from iidlp.inference.fitting import SamplingWarning
 from iidlp.study.data.tables import table_files, workbooks
 
 
@@ -26,6 +29,15 @@ def claim(outputs: Sequence[str | Path | None], overwrite: bool, *inputs: str | 
                 f"cannot write {name}: it is not a file in a folder that can be written"
             )
         taken.add(path)
+
+
+@contextlib.contextmanager
+def verdict_as_error(allow_unreliable: bool = False) -> Iterator[None]:
+    """Silences the warning of a failed fit, for a command that will end with the same words."""
+    with warnings.catch_warnings():
+        if not allow_unreliable:
+            warnings.simplefilter("ignore", SamplingWarning)
+        yield
 
 
 def emit(frame: pd.DataFrame, out: str | None) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from iidlp import study as library
-from iidlp.cli.outputs import claim, emit
+from iidlp.cli.outputs import claim, emit, verdict_as_error
 from iidlp.study import Study
+from iidlp.study.estimation.verdict import require_reliable
 
 
 def study_init(
@@ -21,6 +22,7 @@ def study_init(
     rule: str | None = None,
     seed: int = 0,
     trust: Sequence[str] = (),
+    allow_unreliable: bool = False,
 ) -> None:
     """Starts a live study from a spec's priors or from a pilot's fitted model.
 
@@ -37,6 +39,7 @@ def study_init(
         rule: adaptive, population, random or module:name. The default follows the model.
         seed: Of every proposal and fit.
         trust: The module of the pilot's behaviour, if that is your own.
+        allow_unreliable: Whether the pilot may be a fit that failed its checks.
     """
     Study.create(
         study,
@@ -49,6 +52,7 @@ def study_init(
         rule=rule,
         seed=seed,
         trust=trust,
+        allow_unreliable=allow_unreliable,
     )
     study_status(study)
 
@@ -103,15 +107,21 @@ def study_record(
     print(", ".join(f"{name}: {count}" for name, count in counts._asdict().items()))
 
 
-def study_refit(study: str, *, trust: Sequence[str] = ()) -> None:
+def study_refit(study: str, *, effort: int = 0, trust: Sequence[str] = ()) -> None:
     """Fits the population to every answer so far.
+
+    If the fit fails its checks the exit status is 1, and the last good fit still chooses questions.
 
     Args:
         study: The study's file.
+        effort: Multiplies the work that the fit may do. 0 takes the spec's.
         trust: Modules that the study may import, for a behaviour or rule of your own.
     """
-    Study(study, trust=trust).refit()
+    with verdict_as_error():
+        verdict = Study(study, trust=trust).refit(effort=effort or None).verdict
     study_status(study)
+    if verdict and not verdict.reliable:
+        raise library.UnreliableFitError(verdict.problem)
 
 
 def study_status(study: str) -> None:
@@ -131,6 +141,7 @@ def study_export(
     estimates: str | None = None,
     model: str | None = None,
     report: str | None = None,
+    allow_unreliable: bool = False,
     overwrite: bool = False,
     trust: Sequence[str] = (),
 ) -> None:
@@ -141,7 +152,8 @@ def study_export(
         out: The file to write. If no file at all is named, standard output.
         estimates: A file for each person's parameters. It refits if there are new answers.
         model: A file for the fitted model, for `iidlp predict`. It refits too.
-        report: A folder for the population's estimates, draws and figure. It refits too.
+        report: A folder for the population's estimates, draws and figures. It refits too.
+        allow_unreliable: Whether to write those three even if the fit failed its checks.
         overwrite: Whether to replace the files.
         trust: Modules that the study may import, for a behaviour or rule of your own.
     """
@@ -150,9 +162,12 @@ def study_export(
     opened = Study(study, trust=trust)
     if out or not (estimates or model or report):
         emit(opened.export(), out)
+    if estimates or model or report:
+        with verdict_as_error(allow_unreliable):
+            require_reliable(opened.refit().verdict, allow_unreliable)
     if estimates:
-        emit(opened.estimates(), estimates)
+        emit(opened.estimates(allow_unreliable=allow_unreliable), estimates)
     if model:
         opened.refit().save(model)
     if report:
-        opened.report().save(report)
+        opened.report(allow_unreliable=allow_unreliable).save(report)

@@ -1,6 +1,7 @@
 """Real studies: fits to tables, saved models, live respondents and replays."""
 
 from iidlp.study.estimation.fitted_model import FittedModel, load_model
+from iidlp.study.estimation.verdict import UnreliableFitError, Verdict
 from iidlp.study.example import respond, write_example
 from iidlp.study.live.recording import Recorded
 from iidlp.study.live.study import Study
@@ -14,6 +15,8 @@ __all__ = [
     "Replay",
     "Report",
     "Study",
+    "UnreliableFitError",
+    "Verdict",
     "fit",
     "load_model",
     "replay",

@@ -4,7 +4,7 @@ import distrax
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import iidlp
 from experiments import simulated, swissmetro
@@ -125,6 +125,29 @@ def test_a_saved_report_keeps_private_files_private(priced, tmp_path):
         assert (kept.st_size > 0, kept.st_mode & 0o777) == (True, 0o600), name
 
 
+def test_every_reported_quantity_meets_the_standard_beside_its_prior(priced, tmp_path):
+    table, report = priced
+    report.save(tmp_path)
+    saved = pd.read_csv(tmp_path / "estimates.csv", index_col=[0, 1])
+    assert list(saved)[:3] == list(report.estimates) == ["estimate", "lower", "upper"]
+    assert (saved["r_hat"] < 1.01).all()
+    assert (saved[["bulk_ess", "tail_ess"]] > 400).all(axis=None)
+    assert report.facts["r_hat"] >= saved["r_hat"].max() - 1e-4
+    # The lapse rate's log-odds are normal, around -3.5.
+    ends = stats.norm(-3.5, report.model.prior.levels.scale[0]).interval(0.9)
+    found = special.logit(saved.loc[("lapse", "typical"), ["prior_lower", "prior_upper"]])
+    np.testing.assert_allclose(found, ends, atol=0.3)
+    headings = [line for line in str(report).splitlines() if line.startswith("## ")]
+    assert (headings[0], headings[-1]) == ("## Estimates", "## Priors")
+
+    people = pd.read_csv(tmp_path / "person_estimates.csv").set_index("person")
+    truth = table.groupby("person")["valuation"].first()
+    assert truth.between(people["valuation_lower"], people["valuation_upper"]).mean() > 0.9
+    assert np.corrcoef(people["valuation"], truth)[0, 1] > 0.75
+    with np.load(tmp_path / "model.npz") as arrays:
+        assert not any(len(truth) in arrays[name].shape for name in arrays)
+
+
 def test_a_label_stays_text_in_the_report(priced):
     shares = pd.DataFrame({"share": 0.5}, ["<b>a|b</b>", "[x](y) <18"])
     text = str(dataclasses.replace(priced[1], shares=shares))
@@ -145,6 +168,9 @@ def test_adaptive_questions_beat_random_ones_in_a_replay(tmp_path):
     mean, error = result.difference(("adaptive", 3), ("random", 3))
     assert mean < -2 * error
     result.save(tmp_path)
+    paired = pd.read_csv(tmp_path / "differences.csv").set_index("questions").loc[3]
+    assert paired.tolist() == ["adaptive", "random", pytest.approx(mean), pytest.approx(error)]
+    assert f"{mean:+.3f} ± {error:.3f}" in str(result)
     assert list(pd.read_csv(tmp_path / "results.csv"))[:3] == ["rule", "questions", "nll"]
 
 

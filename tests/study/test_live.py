@@ -19,7 +19,8 @@ STORED = Path(__file__).parent / "format1"
 WRITER = """
 import sys
 from iidlp.cli.main import main
-from iidlp.study import Study, recording
+from iidlp.study import Study
+from iidlp.study.live import recording
 
 live, first, hang = Study(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
 record = recording.record

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from iidlp import study
 from iidlp.cli.main import main
 from iidlp.study import Study
 from iidlp.study.data.tables import table_files
@@ -42,12 +41,11 @@ def fitted(monkeypatch):
     """Notes the answers of each refit, which then costs nothing: it leaves the first fit."""
     seen = []
 
-    def refit(key, first, is_pilot, roster, asks):
+    def refit(key, first, is_pilot, roster, asks, effort):
         seen.append(sorted((ask.person, ask.question) for ask in asks))
-        return first, None
+        return first
 
     monkeypatch.setattr(refitting, "refit", refit)
-    monkeypatch.setattr(study.fitting, "diagnostics", lambda info: {"reliable": True})
     return seen
 
 
@@ -127,9 +125,8 @@ def test_an_open_study_follows_a_restored_copy_s_own_fits(live, tmp_path, monkey
     asked = live.ask("ann")
     copy, first = Study(shutil.copy(live.path, tmp_path / "copy.db")), live.model
     second = create(tmp_path / "second.db", seed=1).model
-    monkeypatch.setattr(study.fitting, "diagnostics", lambda info: {"reliable": True})
     for one, model in ((live, first), (copy, second)):
-        monkeypatch.setattr(refitting, "refit", lambda *_, model=model: (model, None))
+        monkeypatch.setattr(refitting, "refit", lambda *_, model=model: model)
         one.record(asked | {"answer": "buy"})
         assert one.refit().to_bytes() == model.to_bytes()
     shutil.copy(copy.path, live.path)

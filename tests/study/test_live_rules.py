@@ -12,13 +12,12 @@ import pandas as pd
 import pytest
 
 import iidlp
-from iidlp.models.panel import Layout
 from iidlp.study import Study
 from iidlp.study.data.answers import Answers
 from iidlp.study.data.spec import load_spec
-from iidlp.study.estimation import spec_fit
+from iidlp.study.estimation.estimator import Estimator
+from iidlp.study.estimation.spec_fit import prepare
 from iidlp.study.live import proposing, unlisted
-from iidlp.study.report import table_fit
 from tests.compilations import counting_compilations
 
 SPEC = {"behaviour": "posted_price", "design": "price", "options": ["buy", "decline"]}
@@ -109,7 +108,7 @@ LONG = {"option": "mode", "question": "q", "attributes": {"time": "t"}}
     ],
 )
 def test_a_design_is_shown_in_the_spec_s_columns(behaviour, fields, design, shown):
-    _, form = table_fit.prepare(load_spec({"behaviour": behaviour} | fields))
+    _, form = prepare(load_spec({"behaviour": behaviour} | fields))
     if isinstance(design, tuple):
         designs = iidlp.Menu._make([np.float32([design[0]]), np.array([design[1]])])
     else:
@@ -121,7 +120,7 @@ def test_a_design_is_shown_in_the_spec_s_columns(behaviour, fields, design, show
 def test_a_design_that_the_spec_cannot_show_is_refused():
     spec = {"behaviour": "hyperbolic_discounting", "options": NOW_OR_LATER}
     with pytest.raises(ValueError, match=r"set now\.delay to 2"):
-        unlisted.questions(table_fit.prepare(load_spec(spec))[1], np.float32([[[5, 2], [7, 30]]]))
+        unlisted.questions(prepare(load_spec(spec))[1], np.float32([[[5, 2], [7, 30]]]))
 
 
 def test_new_sizes_of_a_proposal_compile_nothing(tmp_path):
@@ -165,28 +164,26 @@ def test_ask_reads_no_more_of_a_larger_study(tmp_path, monkeypatch, rule):
 
 
 @pytest.mark.parametrize("growth", ["more people", "more periods"])
-def test_the_refits_of_a_growing_study_have_few_shapes(monkeypatch, growth):
-    model, form = table_fit.prepare(load_spec(SPEC))
-    monkeypatch.setattr(spec_fit.fitting, "fit", lambda *arguments: arguments[-1])
+def test_the_refits_of_a_growing_study_have_few_shapes(growth):
+    model, table_format = prepare(load_spec(SPEC))
     stays, shapes = np.random.default_rng(3).random(4000) < 0.9, set()
     everyone = (np.arange(4000) // 6 if growth == "more people" else np.arange(4000) % 100)[stays]
     for size in range(600, 2401, 100):
-        people = everyone[:size]
-        rows = Answers(people, np.zeros((size, 1)), np.ones((size, 1)), np.ones(size))
-        history = spec_fit.fit_answers(None, form, model, rows, growing=True)
-        shapes.add((history.capacity, Layout.of(history)))
+        rows = Answers(everyone[:size], np.zeros((size, 1)), np.ones((size, 1)), np.ones(size))
+        history = rows.history(table_format, growing=True)
+        shapes.add((history.capacity, jax.tree.structure(iidlp.Bayes().sized_for(model, history))))
     assert len(shapes) <= 5
 
 
 def test_room_to_grow_changes_no_fit():
     """Newton's blocks are padded to a power of two: here three to four."""
-    model, form = table_fit.prepare(load_spec(SPEC | {"individual": False, "inference": "newton"}))
+    spec = load_spec(SPEC | {"individual": False, "inference": "newton", "context": []})
     random = np.random.default_rng(4)
-    prices, ages = random.uniform(5, 35, (5000, 1)), random.normal(size=(5000, 1))
+    prices, contexts = random.uniform(5, 35, (5000, 1)), np.zeros((5000, 1), np.float32)
     bought = prices[:, 0] + random.logistic(0, 2, 5000) < 20
-    rows = Answers(np.arange(5000), ages, prices, 1.0 * bought)
-    fit, info = spec_fit.fit_answers(jax.random.key(4), form, model, rows, growing=True)
-    draws = iidlp.draw_hidden(jax.random.key(5), model, fit.posterior, np.zeros((1, 1)), 200)
-    assert info.converged
-    assert np.median(draws["valuation"]) == pytest.approx(20, abs=0.3)
-    assert np.median(draws["sharpness"]) == pytest.approx(0.5, abs=0.05)
+    rows = Answers(np.arange(5000), contexts, prices, 1.0 * bought)
+    estimator = Estimator(spec, [], iidlp.Hierarchical(), growing=True)
+    fitted, summary = estimator.checked(jax.random.key(4), rows, contexts)
+    assert fitted.reliable
+    assert summary.draws["valuation", "typical"].median() == pytest.approx(20, abs=0.3)
+    assert summary.draws["sharpness", "typical"].median() == pytest.approx(0.5, abs=0.05)

@@ -11,7 +11,7 @@ from iidlp.study.data import encoding, expressions, layouts
 from iidlp.study.data.answers import Answers
 from iidlp.study.data.spec import load_spec
 from iidlp.study.data.tables import table_files
-from iidlp.study.report import table_fit
+from iidlp.study.estimation.spec_fit import prepare
 
 SPEC = {
     "behaviour": "multinomial_logit",
@@ -37,7 +37,7 @@ FIRST, SECOND = [2.5, 1, 4, 0, 1, 1], [1.25, 1, 0, 0, 1, 0]
 
 
 def read(source, spec=SPEC, people=None, questions=None):
-    _, form = table_fit.prepare(load_spec(spec))
+    _, form = prepare(load_spec(spec))
     rows, _ = layouts.read_answers(form, source, people, questions)
     return Answers.of(form, encoding.learn(rows.table, spec.get("context", []), []), rows)
 
@@ -207,12 +207,12 @@ def test_a_category_not_seen_before_is_average_and_is_reported():
 )
 def test_faulty_specs_are_refused(change, message):
     with pytest.raises(ValueError, match=message):
-        table_fit.prepare(load_spec(SPEC | change))
+        prepare(load_spec(SPEC | change))
 
 
-def test_deviations_are_the_default_with_a_person_column():
+def test_random_effects_are_the_default_with_a_person_column():
     def individual(**change):
-        return table_fit.prepare(load_spec(SPEC | change))[0].individual
+        return prepare(load_spec(SPEC | change))[0].individual
 
     assert individual(lapse=True) == ("cost", "is_bus")
     assert (

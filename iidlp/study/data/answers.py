@@ -1,15 +1,14 @@
 """Encoded answers on the host."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
 from iidlp.inference.mcmc.bayes import SMALL_HISTORY
 from iidlp.models.history import History
-from iidlp.models.panel import recurring
+from iidlp.models.panel import growing_capacity, recurring
+from iidlp.study.arrays import Flags, Floats, Integers
 from iidlp.study.data import encoding as encodings
 from iidlp.study.data.designs import TableFormat
 from iidlp.study.data.encoding import Encoding
@@ -20,10 +19,10 @@ from iidlp.study.data.layouts import Rows
 class Answers:
     """R questions put to people, as NumPy arrays with F features and V numbers in a design."""
 
-    people: NDArray[Any]  # [R], numbers from 0
-    contexts: NDArray[Any]  # [R, F]
-    designs: NDArray[Any]  # [R, V]
-    answers: NDArray[Any]  # [R], NaN where there is none
+    people: Integers  # [R], numbers from 0
+    contexts: Floats  # [R, F]
+    designs: Floats  # [R, V]
+    answers: Floats  # [R], NaN where there is none
 
     @classmethod
     def of(cls, table_format: TableFormat, encoding: Encoding, rows: Rows) -> "Answers":
@@ -36,11 +35,11 @@ class Answers:
     def __len__(self) -> int:
         return len(self.people)
 
-    def take(self, index: Any) -> "Answers":
+    def take(self, index: Integers | Flags | slice) -> "Answers":
         """Some of the rows."""
         return Answers(*(values[index] for values in vars(self).values()))
 
-    def firsts(self) -> NDArray[Any]:
+    def firsts(self) -> Integers:
         """The place of each person's first row, in the order of their numbers."""
         return np.unique(self.people, return_index=True)[1]
 
@@ -49,8 +48,15 @@ class Answers:
         _, firsts, own = np.unique(self.people, return_index=True, return_inverse=True)
         return bool((self.contexts != self.contexts[firsts[own]]).any())
 
-    def history(self, table_format: TableFormat, capacity: int | None = None) -> History:
-        """A history of a capacity that recurs. It is padded with these rows again, unanswered."""
+    def history(
+        self, table_format: TableFormat, capacity: int | None = None, *, growing: bool = False
+    ) -> History:
+        """A history of a capacity that recurs. It is padded with these rows again, unanswered.
+
+        One that is `growing` has room for as many rows again, and more.
+        """
+        if growing and len(self) > SMALL_HISTORY:
+            capacity = growing_capacity(len(self))
         capacity = capacity or max(SMALL_HISTORY, recurring(len(self)))
         rows = self.take(np.arange(capacity) % len(self))
         mask = (np.arange(capacity) < len(self)) & ~np.isnan(rows.answers)

@@ -5,11 +5,10 @@ option's attributes in turn, then whether each option is on offer.
 """
 
 import dataclasses
-from typing import Any
+import itertools
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
 from iidlp.base import compiling
 from iidlp.base.blocks import doubled
@@ -18,8 +17,9 @@ from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.behaviours.choice import Menu
 from iidlp.models.behaviours.lotteries import PROBABILITY_TOLERANCE
+from iidlp.study.arrays import Flags, Floats, Integers
 from iidlp.study.data import spec_model
-from iidlp.study.data.spec import Cell, Option, Spec
+from iidlp.study.data.spec import BIDS, Cell, Option, Spec
 from iidlp.study.data.tables.columns import Column, Table, label_of
 
 
@@ -44,6 +44,13 @@ class TableFormat:
                     'as in options = { buy = "yes", decline = "no" }'
                 )
             options = [named["decline"], named["buy"]]
+        if ready == BIDS and (
+            isinstance(spec.design, dict) or not 1 < len(spec.design_cells()) == len(options) - 1
+        ):
+            raise ValueError(
+                f'{BIDS} needs its bids in rising order, as in design = ["lower", "first", '
+                '"higher"], and one more option than bids, from no-no to yes-yes'
+            )
         if bool(attributes) == bool(spec.design) or (attributes and not options):
             raise ValueError("the spec must give either options with attributes, or a design")
         if not attributes and (spec.option or any(option.available for option in options)):
@@ -76,26 +83,33 @@ class TableFormat:
         names = [f"{option.name}.{part}" for option in self.options for part in parts]
         return names + [f"{option.name}.available" for option in self.options]
 
-    def blank(self, count: int) -> NDArray[Any]:
+    def blank(self, count: int) -> Floats:
         """Rows [count, V] that stand in for designs where only their shape matters."""
-        return np.ones((count, len(self.names)))
+        rising = spec_model.ready_name(self.behaviour) == BIDS
+        return np.ones((count, 1)) + rising * np.arange(len(self.names))
 
-    def shape(self, rows: NDArray[Any]) -> Design:
+    def shape(self, rows: Floats) -> Design:
         """The designs [R, ...] that rows [R, V] stand for."""
         design, count = self.spec.design, len(self.options)
         if isinstance(design, dict):
             return dict(zip(design, rows.T, strict=True))
         if design:
-            return rows[:, 0] if isinstance(design, str) else rows
+            return rows[:, 0] if isinstance(design, str) and not self.spec.follow_up.bid else rows
         each = (self._outcomes, 2) if self._outcomes else (len(self.attributes),)
         options = rows[:, :-count].reshape(len(rows), count, *each)
         limited = self.spec.option or any(option.available for option in self.options)
         return Menu._make([options, self.offered(rows)]) if limited else options
 
-    def read(self, table: Table, places: NDArray[Any] | None = None) -> NDArray[Any]:
+    def read(self, table: Table, places: Integers | None = None) -> Floats:
         """Rows [R, V]. If each option has a row of its own, `places` [R, K] gives it or -1."""
         if not self.attributes:
-            return np.stack([table[name].numbers() for name in self.names], 1)
+            rows = np.stack([table[name].numbers() for name in self.names], 1)
+            if spec_model.ready_name(self.behaviour) == BIDS:
+                pairs = itertools.pairwise(self.names)
+                for (lower, name), rise in zip(pairs, np.diff(rows).T, strict=True):
+                    problem = f"is not above {lower!r}: design lists the bids in rising order"
+                    table[name].require(rise > 0, problem)
+            return rows
         parts, offered = [], []
         for k, option in enumerate(self.options):
             own = table if places is None else table.take(places[:, k])
@@ -109,7 +123,7 @@ class TableFormat:
         first.require(np.any(offered, 0), "begins a question with no option on offer")
         return np.column_stack([*parts, *offered])
 
-    def option_of(self, column: Column) -> NDArray[Any]:
+    def option_of(self, column: Column) -> Integers:
         """The option that each cell names, or -1 where it names none."""
         known = {label: k for k, option in enumerate(self.options) for label in option.labels}
         known = dict.fromkeys(["", *map(label_of, self.spec.no_answer)], -1) | known
@@ -119,7 +133,7 @@ class TableFormat:
         column.require(found > -2, f"is not among the options' labels ({listed}) or no_answer")
         return found
 
-    def answers(self, column: Column, rows: NDArray[Any]) -> NDArray[Any]:
+    def answers(self, column: Column, rows: Floats) -> Floats:
         """The answer to each of the designs `rows`, as a float that is NaN if there is none."""
         if not self.options:
             skipped = np.isin(column.labels(), [label_of(label) for label in self.spec.no_answer])
@@ -133,12 +147,12 @@ class TableFormat:
         self.require_offered(column, chosen, rows)
         return np.where(chosen < 0, np.nan, chosen)
 
-    def require_offered(self, column: Column, chosen: NDArray[Any], rows: NDArray[Any]) -> None:
+    def require_offered(self, column: Column, chosen: Integers, rows: Floats) -> None:
         """Raises if an option was `chosen` that its design did not offer."""
         offered = self.offered(rows)[np.arange(len(rows)), chosen]
         column.require(offered | (chosen < 0), "is a choice that was not on offer")
 
-    def offered(self, rows: NDArray[Any]) -> NDArray[Any]:
+    def offered(self, rows: Floats) -> Flags:
         """Whether each option is on offer [R, K]."""
         count = len(self.options)
         return rows[:, -count:] > 0 if self.attributes else np.ones((len(rows), count), bool)
@@ -150,7 +164,7 @@ class TableFormat:
             return 0
         return max(len(option.attributes["outcomes"]) for option in self.options)
 
-    def _plain(self, table: Table, option: Option, present: NDArray[Any]) -> NDArray[Any]:
+    def _plain(self, table: Table, option: Option, present: Flags) -> Floats:
         values = []
         for name in self.attributes:
             cell, *others = option.attributes.get(name, [0.0])
@@ -161,7 +175,7 @@ class TableFormat:
                 _require(table, cell, ~(values[-1] < 0) | ~present, f"is a negative {name}")
         return np.stack(values, 1)
 
-    def _lottery(self, table: Table, option: Option, present: NDArray[Any]) -> NDArray[Any]:
+    def _lottery(self, table: Table, option: Option, present: Flags) -> Floats:
         """An outcome and its probability may both be empty. The last probability may be implied."""
         outcomes, given = option.attributes["outcomes"], option.attributes.get("probabilities", [])
         if len(outcomes) - len(given) not in (0, 1):
@@ -194,17 +208,17 @@ class TableFormat:
 
 
 @compiling.jit
-def _log_likelihoods(behaviour: Behaviour, designs: Design, given: NDArray[Any]) -> Array:
+def _log_likelihoods(behaviour: Behaviour, designs: Design, given: Floats) -> Array:
     return jax.vmap(lambda design, y: answers.probe(behaviour, design).log_prob(y))(designs, given)
 
 
-def _numbers(table: Table, cell: Cell, needed: NDArray[Any] | bool) -> NDArray[Any]:
+def _numbers(table: Table, cell: Cell, needed: Flags | bool) -> Floats:
     return (
         table[cell].numbers(needed) if isinstance(cell, str) else np.full(len(table), float(cell))
     )
 
 
-def _require(table: Table, cell: Cell, good: NDArray[Any], problem: str) -> None:
+def _require(table: Table, cell: Cell, good: Flags, problem: str) -> None:
     if isinstance(cell, str):
         table[cell].require(good, problem)
     elif not good.all():

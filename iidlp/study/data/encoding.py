@@ -1,60 +1,22 @@
 """From people's covariates, in any units and with gaps, to the numbers that a network takes."""
 
 import warnings
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from iidlp.population.scaling import FARTHEST
+from iidlp.study.arrays import Floats, Integers
 from iidlp.study.data import privacy
+from iidlp.study.data.numbers import Number
+from iidlp.study.data.spec import Spec, Transform
 from iidlp.study.data.tables.columns import Column, Table, header_of
 
 MAX_CATEGORIES = 200
 MAX_FEATURES = 500
 MAX_CELLS = 100_000_000
-
-
-class Number(msgspec.Struct, frozen=True, tag="number"):
-    """A standardised number. A gap counts as the mean, and has a feature if gaps were seen."""
-
-    name: str
-    mean: float
-    scale: float
-    gaps: bool
-    bounds: tuple[float, float]  # A value beyond these counts as the nearer one.
-
-    @property
-    def width(self) -> int:
-        """How many features it becomes."""
-        return 1 + self.gaps
-
-    def cells(self, column: Column) -> NDArray[Any]:
-        """The column's values."""
-        values = column.numbers(False)
-        if len(far := np.flatnonzero((values < self.bounds[0]) | (values > self.bounds[1]))):
-            warnings.warn(
-                f"{column.source}, column {column.header!r}: {values[far[0]]:g} is far from the "
-                f"values fitted, and counts as {values[far[0]].clip(*self.bounds):.4g}",
-                stacklevel=2,
-            )
-        return values
-
-    def encode(self, cells: NDArray[Any]) -> NDArray[Any]:
-        """Features [R, width]."""
-        scores = np.nan_to_num((cells.clip(*self.bounds) - self.mean) / self.scale)
-        return np.column_stack([scores, np.isnan(cells)])[:, : self.width]
-
-    def covering(self, column: Column, people: NDArray[np.intp], room: int) -> "Number":
-        """The same number, with the bounds of `column` too, and given `room` its gaps."""
-        if np.isnan(values := column.numbers(False)).all():
-            return self
-        other = _number(self.name, values)
-        ends, gaps = self.bounds + other.bounds, self.gaps or (other.gaps and room > 0)
-        return msgspec.structs.replace(self, bounds=(min(ends), max(ends)), gaps=gaps)
 
 
 class Category(msgspec.Struct, frozen=True, tag="category"):
@@ -69,7 +31,7 @@ class Category(msgspec.Struct, frozen=True, tag="category"):
         """How many features it becomes."""
         return len(self.levels) - 1
 
-    def cells(self, column: Column) -> Any:
+    def cells(self, column: Column) -> pd.Categorical:
         """The column's values."""
         labels = column.labels()
         if new := sorted(set(labels.unique()) - {"", *self.levels}):
@@ -80,12 +42,12 @@ class Category(msgspec.Struct, frozen=True, tag="category"):
             )
         return labels
 
-    def encode(self, cells: Any) -> NDArray[Any]:
+    def encode(self, cells: pd.Categorical | ArrayLike) -> Floats:
         """Features [R, width]."""
         rows = np.vstack([np.eye(len(self.levels)), self.shares]).astype(np.float32)
         return rows[pd.Index(self.levels).get_indexer(cells), 1:]
 
-    def covering(self, column: Column, people: NDArray[np.intp], room: int) -> "Category":
+    def covering(self, column: Column, people: Integers, room: int) -> "Category":
         """The same category, and the `room` commonest new levels that several `people` share."""
         admitted = {"", *privacy.shared_levels(column, people)} - set(self.levels)
         new = [level for level, _ in _levels(column) if level in admitted]
@@ -96,8 +58,18 @@ class Category(msgspec.Struct, frozen=True, tag="category"):
 Encoding = list[Number | Category]
 
 
+def of_spec(spec: Spec, table: Table) -> Encoding:
+    """How to encode the spec's covariates, judging by the people or the answers in `table`."""
+    person = spec.person if spec.person in table else None
+    return learn(table, spec.context, spec.categories, person, spec.transform)
+
+
 def learn(
-    table: Table, context: Sequence[str], categories: Collection[str], person: str | None = None
+    table: Table,
+    context: Sequence[str],
+    categories: Collection[str],
+    person: str | None = None,
+    transforms: Mapping[str, Transform] = {},
 ) -> Encoding:
     """How to encode the `context` columns. One that identifies people is refused.
 
@@ -105,13 +77,16 @@ def learn(
     `person` column, every row is another person.
     """
     encoding: Encoding = []
+    chosen = {header_of(name): transform for name, transform in transforms.items()}
     for name in context:
         column = table[name]
         numeric = header_of(name) not in map(header_of, categories) and column.is_numeric()
         privacy.require_anonymous(table, name, person, numeric=numeric)
         if numeric:
-            encoding.append(_number(name, column.numbers(False)))
+            encoding.append(Number.of(name, column, chosen.get(header_of(name))))
             continue
+        if header_of(name) in chosen:
+            raise ValueError(f"{name!r} is a category, so it cannot be in transform")
         counts = _levels(column)
         if len(counts) > MAX_CATEGORIES:
             raise ValueError(
@@ -124,7 +99,7 @@ def learn(
 
 
 def widen(
-    encoding: Encoding, table: Table, people: NDArray[np.intp] | None = None
+    encoding: Encoding, table: Table, people: Integers | None = None
 ) -> tuple[Encoding, list[int]]:
     """The encoding grown to hold the people of `table`, and where features were inserted.
 
@@ -143,13 +118,13 @@ def widen(
 
 
 def restandardise(encoding: Encoding, table: Table) -> Encoding:
-    """The same features, with each number's mean, scale and bounds taken from `table`."""
-
-    def fresh(old: Number) -> Number:
-        new = _number(old.name, table[old.name].numbers(False))
-        return msgspec.structs.replace(new, gaps=old.gaps)
-
-    return [fresh(one) if isinstance(one, Number) else one for one in encoding]
+    """The encoding with each number's scales and bounds from `table`, which may show a skew."""
+    fresh, room = list(encoding), MAX_FEATURES - sum(old.width for old in encoding)
+    for place, old in enumerate(encoding):
+        if isinstance(old, Number):
+            fresh[place] = old.restandardised(table[old.name], room)
+            room -= fresh[place].width - old.width
+    return fresh
 
 
 def _levels(column: Column) -> list[tuple[str, int]]:
@@ -158,21 +133,7 @@ def _levels(column: Column) -> list[tuple[str, int]]:
     return sorted(counts[counts > 0].items(), key=lambda level: (-level[1], level[0]))
 
 
-def _number(name: str, values: NDArray[Any]) -> Number:
-    """A stray 999999 would otherwise set the scale, and leave everyone else alike."""
-    known = values[~np.isnan(values)]
-    if not len(known):
-        return Number(name, 0.0, 1.0, True, (-FARTHEST, FARTHEST))
-    low, high = np.quantile(known, 0.02, method="higher"), np.quantile(known, 0.98, method="lower")
-    fenced = known.clip(3 * low - 2 * high, 3 * high - 2 * low) if low < high else known
-    mean, scale = float(fenced.mean()), float(fenced.std())
-    scale = scale if scale > 1e-12 * abs(mean) else abs(mean) or 1.0
-    reach = FARTHEST * scale
-    bounds = min(float(fenced.min()), mean - reach), max(float(fenced.max()), mean + reach)
-    return Number(name, mean, scale, len(known) < len(values), bounds)
-
-
-def encode(encoding: Encoding, table: Table) -> NDArray[Any]:
+def encode(encoding: Encoding, table: Table) -> Floats:
     """Contexts [R, F]. Without covariates there is one feature, which is zero."""
     width = sum(covariate.width for covariate in encoding)
     if width > MAX_FEATURES or width * len(table) > MAX_CELLS:

@@ -2,13 +2,13 @@
 
 import ast
 import operator
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
-_OPERATIONS: dict[Any, Any] = {
+from iidlp.study.arrays import Floats
+
+_OPERATIONS: dict[type[ast.AST], Callable[..., Floats]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -19,13 +19,13 @@ _OPERATIONS: dict[Any, Any] = {
 _FUNCTIONS = {"abs": np.abs, "exp": np.exp, "log": np.log, "sqrt": np.sqrt}
 
 
-def evaluate(expression: str, values: Mapping[str, Any]) -> NDArray[Any]:
+def evaluate(expression: str, values: Mapping[str, Floats]) -> Floats:
     """The expression's value for each entry of the arrays in `values`."""
 
-    def visit(node: ast.expr) -> Any:
+    def visit(node: ast.expr) -> Floats:
         match node:
             case ast.Constant(int() | float() as number):
-                return np.float64(number)
+                return np.asarray(number, float)
             case ast.Name(name) if name in values:
                 return np.asarray(values[name], float)
             case ast.Subscript() if ast.unparse(node) in values:
@@ -38,7 +38,7 @@ def evaluate(expression: str, values: Mapping[str, Any]) -> NDArray[Any]:
                 return _FUNCTIONS[name](visit(operand))
         raise ValueError(
             f"cannot evaluate {ast.unparse(node)!r} in {expression!r}: use numbers, + - * / **, "
-            f"{', '.join([*_FUNCTIONS, *values])}"
+            f"{', '.join([*_FUNCTIONS, *values])[:300]}"
         )
 
     try:

@@ -2,12 +2,12 @@
 
 import dataclasses
 import fnmatch
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from iidlp.study.arrays import Floats, Integers
+from iidlp.study.data import bids
 from iidlp.study.data.designs import TableFormat
 from iidlp.study.data.spec import Spec
 from iidlp.study.data.tables import table_files
@@ -20,13 +20,13 @@ class Rows:
     """R rows, each a design that is put to someone, with the other columns of its tables."""
 
     table: Table
-    designs: NDArray[Any]  # [R, V]
-    answers: NDArray[Any] | None = None  # [R], NaN where there is none
+    designs: Floats  # [R, V]
+    answers: Floats | None = None  # [R], NaN where there is none
 
     def __len__(self) -> int:
         return len(self.designs)
 
-    def take(self, index: NDArray[Any]) -> "Rows":
+    def take(self, index: Integers) -> "Rows":
         """Some of the rows, by their places."""
         answers = None if self.answers is None else self.answers[index]
         return Rows(self.table.take(index), self.designs[index], answers)
@@ -36,6 +36,7 @@ def read_table(spec: Spec, source: Source, name: str, *also: str) -> Table:
     """The `people`, the `questions` or other rows, with their key under the spec's name for it."""
     used = [*spec.columns(), *also]
     table = table_files.read(source, f"the table of {name}", used, spec.decimal, spec.encoding)
+    table = bids.completed(spec, table)
     keys = {
         "people": (spec.people_key, spec.person),
         "questions": (spec.questions_key, spec.question),

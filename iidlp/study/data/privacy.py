@@ -7,8 +7,8 @@ import re
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from iidlp.study.arrays import Integers
 from iidlp.study.data.tables.columns import Column, Table, header_of
 
 FEWEST_SHARING = 3
@@ -68,7 +68,7 @@ def require_anonymous(table: Table, name: str, person: str | None, *, numeric: b
     )
 
 
-def shared_levels(column: Column, people: NDArray[np.intp]) -> set[str]:
+def shared_levels(column: Column, people: Integers) -> set[str]:
     """The levels that identify nobody, in a column whose rows belong to `people` [R]."""
     sharing = _levels_by_person(column, people)["level"].value_counts()
     if _PERSONAL_HEADER.fullmatch(header_of(column.header)) and len(sharing) > _FEW:
@@ -77,7 +77,7 @@ def shared_levels(column: Column, people: NDArray[np.intp]) -> set[str]:
     return {level for level in shared if not _PERSONAL_VALUE.search(level)}
 
 
-def _levels_by_person(column: Column, people: NDArray[np.intp]) -> pd.DataFrame:
+def _levels_by_person(column: Column, people: Integers) -> pd.DataFrame:
     """Each pair of a `person` and a `level` that they have, once. A gap is no level."""
     pairs = pd.DataFrame({"person": people, "level": column.labels()}).drop_duplicates()
     return pairs[pairs["level"] != ""].astype({"level": object})

@@ -1,16 +1,19 @@
 """From a spec to its `Model`."""
 
+import dataclasses
+
 from iidlp.host import plugins
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.behaviours import logit
 from iidlp.models.behaviours.lapse import attentive, with_lapse
 from iidlp.models.behaviours.ready import READY
 from iidlp.models.constraints import negative, positive, real
+from iidlp.population.hierarchical import Hierarchical
 from iidlp.population.model import Model
 from iidlp.population.networks.structure import Structure
-from iidlp.study.data.spec import ParameterSpec, Spec
+from iidlp.study.data.spec import BIDS, ParameterSpec, Spec
 
-LOGIT, PRICE = "multinomial_logit", "posted_price"
+LOGIT, WTP_LOGIT, PRICE = "multinomial_logit", "wtp_logit", "posted_price"
 LOTTERY = ("outcomes", "probabilities")
 _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "exponential_discounting": ("amount", "delay"),
@@ -18,7 +21,7 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "mean_variance": ("mean", "variance"),
     "power_utility": LOTTERY,
     "prospect_theory": LOTTERY,
-    "follow_up_bids": (),
+    BIDS: (),
     PRICE: (),
 }
 """What a spec calls the attributes of a ready behaviour's options. A logit's are the user's."""
@@ -46,8 +49,18 @@ def attributes_of(spec: Spec, behaviour: Behaviour | None = None) -> tuple[str, 
     return known
 
 
-def build_model(spec: Spec) -> Model:
-    """The behaviour, each parameter's form, and which parameters have random effects."""
+def default_prior(spec: Spec) -> Hierarchical:
+    """The settings of a new model's prior."""
+    prior = Hierarchical()
+    independent = dataclasses.replace(prior.effects, correlation_scale=0.0)
+    return prior if spec.correlated else dataclasses.replace(prior, effects=independent)
+
+
+def build_model(spec: Spec, prior: Hierarchical | None = None) -> Model:
+    """The behaviour, each parameter's form, and which parameters have random effects.
+
+    A saved model gives the `prior` that it was fitted under, in place of today's default.
+    """
     behaviour = _behaviour(spec)
     if spec.lapse or ("lapse" in spec.parameters and "lapse" not in behaviour.parameters):
         behaviour = with_lapse(behaviour)
@@ -65,12 +78,12 @@ def build_model(spec: Spec) -> Model:
             individual.append(name)
         if given.prior:
             behaviour = behaviour.with_priors(**{name: given.prior})
-        if given.sign and spec.behaviour != LOGIT:
+        if given.sign and spec.behaviour not in (LOGIT, WTP_LOGIT):
             raise ValueError(f"{name} has a sign, which only a logit's coefficients can be given")
     if individual and not spec.person:
         raise ValueError("random effects need a person column")
     structure = Structure(**(forms if spec.context else dict.fromkeys(forms, "shared")))
-    return Model(behaviour, structure, individual=individual)
+    return Model(behaviour, structure, individual=individual, prior=prior or default_prior(spec))
 
 
 def _parameter(spec: Spec, name: str) -> ParameterSpec:
@@ -80,15 +93,27 @@ def _parameter(spec: Spec, name: str) -> ParameterSpec:
     return given if isinstance(given, ParameterSpec) else ParameterSpec()
 
 
+def _logit(spec: Spec) -> Behaviour:
+    if not (names := attributes_of(spec)):
+        raise ValueError("a multinomial logit needs options with attributes")
+    signs = {name: _parameter(spec, name).sign for name in names}
+    if spec.behaviour == LOGIT:
+        return logit.multinomial_logit(**{name: _SIGNS[sign] for name, sign in signs.items()})
+    if spec.price is None or spec.price not in names:
+        raise ValueError(f"{WTP_LOGIT} needs price to name one of {', '.join(names)}")
+    signs[spec.price] = signs[spec.price] or "negative"
+    return logit.wtp_logit(spec.price, **{name: _SIGNS[sign] for name, sign in signs.items()})
+
+
 def _behaviour(spec: Spec) -> Behaviour:
+    if spec.price and spec.behaviour != WTP_LOGIT:
+        raise ValueError(f'price is for behaviour = "{WTP_LOGIT}"')
     if spec.behaviour in READY:
         return READY[spec.behaviour]
-    if spec.behaviour == LOGIT:
-        if not (names := attributes_of(spec)):
-            raise ValueError("a multinomial logit needs options with attributes")
-        return logit.multinomial_logit(**{n: _SIGNS[_parameter(spec, n).sign] for n in names})
+    if spec.behaviour in (LOGIT, WTP_LOGIT):
+        return _logit(spec)
     if not plugins.is_plugin(spec.behaviour):
-        known = ", ".join(sorted([LOGIT, *READY]))
+        known = ", ".join(sorted([LOGIT, WTP_LOGIT, *READY]))
         raise ValueError(
             f"unknown behaviour {spec.behaviour!r}: choose from {known} or module:name"
         )

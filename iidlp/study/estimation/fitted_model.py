@@ -3,16 +3,17 @@
 import warnings
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from iidlp.host import files, plugins
+from iidlp.study.arrays import Floats
 from iidlp.study.data import layouts
 from iidlp.study.data.encoding import encode
 from iidlp.study.data.spec import Spec
 from iidlp.study.data.tables.table_files import Source
 from iidlp.study.estimation import model_file, predictions
 from iidlp.study.estimation.spec_fit import SpecFit
+from iidlp.study.estimation.verdict import require_reliable
 
 
 class FittedModel(SpecFit):
@@ -24,7 +25,9 @@ class FittedModel(SpecFit):
     Attributes:
         spec: The columns and the model.
         encoding: How each covariate becomes features.
+        prior: The settings of the prior that it was fitted under.
         fit: The posterior of the population.
+        verdict: Whether the fit passed its checks. A model of format 1 has None.
 
     Example:
         >>> import pandas as pd
@@ -37,7 +40,7 @@ class FittedModel(SpecFit):
         [0.5, 0.1]
     """
 
-    def encode(self, people: Source) -> np.ndarray:
+    def encode(self, people: Source) -> Floats:
         """The covariates of a table of N people, as the features [N, F] that `model` takes."""
         return encode(self.encoding, layouts.read_table(self.spec, people, "people"))
 
@@ -49,6 +52,7 @@ class FittedModel(SpecFit):
         answers: Source | None = None,
         level: float = 0.9,
         seed: int = 0,
+        allow_unreliable: bool = False,
     ) -> pd.DataFrame:
         """Each respondent's parameters with credible intervals, and their chance of each answer.
 
@@ -61,12 +65,17 @@ class FittedModel(SpecFit):
                 effects from. Those of someone without answers come from the population.
             level: The probability that a credible interval holds, such as 0.9.
             seed: Seeds the posterior draws.
+            allow_unreliable: Whether to predict from a fit that failed its checks.
 
         Returns:
             A row per respondent, or per respondent and design. Each parameter has its posterior
             median as `NAME`, with `NAME_lower` and `NAME_upper`. Given designs, each option has its
             probability as `p_OPTION`, or a numeric answer its mean as `expected_answer`.
+
+        Raises:
+            UnreliableFitError: If the fit failed its checks.
         """
+        require_reliable(self.verdict, allow_unreliable)
         return predictions.predict(self, people, questions, answers, level, seed)
 
     def save(self, path: str | Path) -> None:
@@ -120,4 +129,4 @@ def load_model(path: str | Path, *, trust: plugins.Trust = ()) -> FittedModel:
 def from_arrays(arrays: model_file.Arrays, name: str, trust: plugins.Trust = ()) -> FittedModel:
     """The model in the arrays of its file, which is called `name` in errors."""
     read = model_file.from_arrays(arrays, name, trust)
-    return FittedModel(read.spec, read.encoding, read.fit)
+    return FittedModel(read.spec, read.encoding, read.prior, read.fit, read.verdict)

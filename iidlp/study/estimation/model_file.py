@@ -15,19 +15,51 @@ from iidlp.host import plugins
 from iidlp.inference.base import Fit
 from iidlp.inference.posteriors import Individuals, Posterior, Stored
 from iidlp.population.base import Population
+from iidlp.population.effects.covariance import RandomEffects
 from iidlp.population.hierarchical import Hierarchical
 from iidlp.population.model import Model
+from iidlp.population.regression.base import Levels
+from iidlp.population.regression.index_network import IndexNetwork
 from iidlp.population.regression.linearised import Linearised
+from iidlp.population.regression.rescaled import Tensors
+from iidlp.population.regression.structured import Slopes
 from iidlp.population.scaling import Scaling
 from iidlp.study.data.encoding import Encoding
 from iidlp.study.data.spec import Spec
 from iidlp.study.data.spec_model import build_model
 from iidlp.study.estimation.spec_fit import SpecFit
+from iidlp.study.estimation.verdict import Verdict
 
 Arrays: TypeAlias = dict[str, NDArray[np.generic]]
 
 FORMAT = 2
 _SEPARATOR = "::"
+_FORMAT_1_PRIOR = Hierarchical(
+    levels=Levels(
+        real_scale=(1.0, 2.0),
+        scale=(1.5, 3.0),
+        real_amplitude=0.5,
+        real_amplitude_scale=(0.8, 1.8),
+        amplitude=(0.28, 0.5),
+    ),
+    slopes=Slopes(scale=0.25, tail=1.5),
+    network=IndexNetwork(
+        width=16,
+        inequality=0.25,
+        inequality_scale=0.7,
+        own_direction=0.7,
+        offset_scale=1.2,
+        bend_scale=0.6,
+        steepness=0.5,
+        steepness_scale=0.7,
+        centre_scale=0.7,
+    ),
+    tensors=Tensors(log_sd_scale=0.7, constant_sd=0.3),
+    effects=RandomEffects(
+        log_sd=-0.5, log_sd_scale=1.0, unitless_log_sd_scale=1.8, correlation_scale=0.7
+    ),
+)
+"""Format 1 stores no settings. Its latents are those of these, whatever the defaults."""
 
 
 class _Version(msgspec.Struct):
@@ -39,11 +71,17 @@ class _Record(_Version):
     spec: Spec
     encoding: Encoding
     parameters: tuple[str, ...]
+    prior: Hierarchical = _FORMAT_1_PRIOR
+    verdict: Verdict | None = None
 
 
 def to_bytes(fitted: SpecFit) -> bytes:
     """The content of the `.npz` file."""
-    stored, scaling, declared = fitted.stored, fitted.scaling, fitted.model.behaviour.declared
+    stored, scaling, declared = (
+        fitted.stored,
+        fitted.population.scaling,
+        fitted.model.behaviour.declared,
+    )
     units, intervals = declared.unstack(scaling.units), declared.unstack(scaling.intervals.T)
     parts = {
         "weights": stored.weights,
@@ -60,7 +98,9 @@ def to_bytes(fitted: SpecFit) -> bytes:
         parts["scaling"]["bands"] = scaling.bands
     if isinstance(posterior := fitted.fit.posterior, Individuals):
         parts |= {"spread": posterior.spread, "mixing": posterior.mixing}
-    record = _Record(FORMAT, VERSION, fitted.spec, fitted.encoding, declared.names)
+    record = _Record(
+        FORMAT, VERSION, fitted.spec, fitted.encoding, declared.names, fitted.prior, fitted.verdict
+    )
     arrays, content = traverse_util.flatten_dict(parts, sep=_SEPARATOR), io.BytesIO()
     np.savez_compressed(content, record=msgspec.json.encode(record).decode(), **arrays)
     return content.getvalue()
@@ -76,7 +116,7 @@ def from_arrays(arrays: Arrays, name: str, trust: plugins.Trust) -> SpecFit:
     except msgspec.MsgspecError as error:
         raise ValueError(unreadable) from error
     plugins.require_trusted(record.spec.behaviour, trust, name)
-    model = build_model(record.spec)
+    model = build_model(record.spec, record.prior)
     if model.behaviour.parameters != record.parameters:
         raise ValueError(
             f"{name} has the parameters {record.parameters}, but {record.spec.behaviour} now has "
@@ -88,7 +128,7 @@ def from_arrays(arrays: Arrays, name: str, trust: plugins.Trust) -> SpecFit:
         posterior = _posterior(jax.device_put(parts), model)
     except (KeyError, TypeError) as error:
         raise ValueError(unreadable) from error
-    return SpecFit(record.spec, record.encoding, Fit(posterior))
+    return SpecFit(record.spec, record.encoding, record.prior, Fit(posterior), record.verdict)
 
 
 def _posterior(parts: Tree, model: Model) -> Posterior:

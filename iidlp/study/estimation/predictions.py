@@ -4,17 +4,19 @@ A person's draws follow from the seed, their context and their own answers alone
 does not change with the table's other rows or their order.
 """
 
+import concurrent.futures
 import dataclasses
 import functools
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import joblib
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from tqdm import tqdm
 
 from iidlp.base import compiling, trees
 from iidlp.base.blocks import doubled
@@ -26,6 +28,7 @@ from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.likelihood import predictive_nll
 from iidlp.population.model import Model
+from iidlp.study.arrays import Floats, Integers
 from iidlp.study.data import encoding as encodings
 from iidlp.study.data import layouts
 from iidlp.study.data.answers import Answers
@@ -48,10 +51,10 @@ class _Chunk(NamedTuple):
 
     draws: Draws
     people: int  # without the padding
-    rows: NDArray[Any]
-    owners: NDArray[Any]  # each row's person, counted within the chunk
+    rows: Integers
+    owners: Integers  # each row's person, counted within the chunk
 
-    def blocks(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    def blocks(self) -> Iterator[tuple[Integers, Integers]]:
         """The rows and their people, in padded blocks."""
         for start in range(0, len(self.rows), _ROWS):
             part = slice(start, start + _ROWS)
@@ -67,7 +70,7 @@ def predict(
     seed: int,
 ) -> pd.DataFrame:
     """See `FittedModel.predict`."""
-    table_format, spec = fitted.table_format, fitted.table_format.spec
+    table_format, spec = fitted.table_format, fitted.spec
     require_level(level)
     table = layouts.read_table(spec, people, "people")
     owners, rows = np.arange(len(table)), None
@@ -83,7 +86,7 @@ def predict(
     draw = functools.partial(_own_draws, key, fitted, contexts, numbers, own)
     estimates, outcomes = [], np.zeros((len(owners), max(len(table_format.options), 1)))
     for chunk in _chunks(draw, len(contexts), owners):
-        estimates.append(_estimates(fitted, chunk, level))
+        estimates.append(_estimates(fitted, chunk.draws, chunk.people, level))
         if rows is None:
             continue
         for part, places in chunk.blocks():
@@ -93,29 +96,41 @@ def predict(
     person = spec.person if spec.person in table else None
     frame = pd.DataFrame({person: table[person].texts()[owners]} if person else {"row": owners + 1})
     if rows is not None:
-        named = spec.question in rows.table and spec.question
-        frame = frame.assign(**{named: rows.table[named].texts()} if named else {})
-        frame = (
-            frame.join(pd.DataFrame(rows.designs, columns=table_format.names))
-            if not named
-            else frame
-        )
+        if spec.question and spec.question in rows.table:
+            frame[spec.question] = rows.table[spec.question].texts()
+        else:
+            frame = frame.join(pd.DataFrame(rows.designs, columns=table_format.names))
         names = [f"p_{option.name}" for option in table_format.options] or ["expected_answer"]
         frame[names] = outcomes.astype(np.float32)
     return pd.concat([frame, pd.concat(estimates).iloc[owners].reset_index(drop=True)], axis=1)
 
 
 def estimate(
-    key: Key, fitted: SpecFit, contexts: NDArray[Any], own: Answers | None, level: float
+    key: Key,
+    fitted: SpecFit,
+    contexts: Floats,
+    own: Answers | None,
+    level: float,
+    draws: int = _DRAWS,
 ) -> pd.DataFrame:
     """The parameters of people who are numbered from 0 in `own`, with intervals."""
     numbers = np.arange(len(contexts))
-    draw = functools.partial(_own_draws, key, fitted, contexts, numbers, own)
-    chunks = _chunks(draw, len(contexts), numbers)
-    return pd.concat((_estimates(fitted, chunk, level) for chunk in chunks), ignore_index=True)
+
+    def chunk(first: int) -> pd.DataFrame:
+        count = min(_PEOPLE, len(contexts) - first)
+        part = first + np.arange(_PEOPLE) % count
+        found = _own_draws(key, fitted, contexts, numbers, own, part, draws)
+        return _estimates(fitted, found, count, level)
+
+    firsts = range(0, len(contexts), _PEOPLE)
+    parts = [chunk(0)]  # which compiles for the others
+    with concurrent.futures.ThreadPoolExecutor(joblib.cpu_count()) as pool:
+        rest = pool.map(chunk, firsts[1:])
+        parts += tqdm(rest, "Respondents", len(firsts) - 1, leave=False, disable=None, delay=1)
+    return pd.concat(parts, ignore_index=True)
 
 
-def score(key: Key, fitted: SpecFit, data: Answers) -> tuple[NDArray[Any], NDArray[Any]]:
+def score(key: Key, fitted: SpecFit, data: Answers) -> tuple[Floats, Floats]:
     """Each row's predicted outcomes [R, K] and NLL [R], taking its person as a new one."""
     table_format = fitted.table_format
     new = np.r_[True, (np.diff(data.people) != 0) | np.diff(data.contexts, axis=0).any(1)]
@@ -123,7 +138,7 @@ def score(key: Key, fitted: SpecFit, data: Answers) -> tuple[NDArray[Any], NDArr
     answers = data.answers.astype(np.int32 if table_format.options else float)
     contexts = data.contexts[new]
 
-    def draw(part: NDArray[np.intp]) -> Draws:
+    def draw(part: Integers) -> Draws:
         """Only averages over people are reported, in which independent errors cancel."""
         chunk_key = jax.random.fold_in(key, part[0])
         return draw_hidden(chunk_key, fitted.model, fitted.fit.posterior, contexts[part], _DRAWS)
@@ -141,7 +156,7 @@ def score(key: Key, fitted: SpecFit, data: Answers) -> tuple[NDArray[Any], NDArr
     return outcomes, nll
 
 
-def median_and_interval(draws: NDArray[Any], level: float) -> NDArray[Any]:
+def median_and_interval(draws: Floats, level: float) -> Floats:
     """[3, ...] from draws [S, ...], in their own precision."""
     require_level(level, len(draws))
     return np.quantile(draws, quantiles(level, len(draws)), axis=0)
@@ -150,12 +165,12 @@ def median_and_interval(draws: NDArray[Any], level: float) -> NDArray[Any]:
 def _earlier(
     fitted: SpecFit,
     people: Table,
-    contexts: NDArray[Any],
+    contexts: Floats,
     answers: Source,
     questions: Source | None,
-) -> tuple[Answers, NDArray[Any]]:
+) -> tuple[Answers, Integers]:
     """These people's answers, and each person's number in them."""
-    spec = fitted.table_format.spec
+    spec = fitted.spec
     if not (spec.person and fitted.model.individual):
         raise ValueError("people's own answers matter only to a model with random effects")
     # Answers without a context of their own take the same one of a person's in any order of rows.
@@ -169,9 +184,7 @@ def _earlier(
     return own, np.where(numbers < 0, len(known) + np.arange(len(people)), numbers)
 
 
-def _chunks(
-    draw: Callable[[NDArray[np.intp]], Draws], people: int, owners: NDArray[Any]
-) -> Iterator[_Chunk]:
+def _chunks(draw: Callable[[Integers], Draws], people: int, owners: Integers) -> Iterator[_Chunk]:
     """`draw` takes some places among the `people`, and `owners` are each row's place there."""
     order = np.argsort(owners, kind="stable")
     firsts = np.arange(0, people, _PEOPLE)
@@ -184,32 +197,39 @@ def _chunks(
 def _own_draws(
     key: Key,
     fitted: SpecFit,
-    contexts: NDArray[Any],
-    numbers: NDArray[Any],
+    contexts: Floats,
+    numbers: Integers,
     own: Answers | None,
-    part: NDArray[np.intp],
+    part: Integers,
+    draws: int = _DRAWS,
 ) -> Draws:
     """Draws [S, N] for the places `part` of `contexts`, whose people have `numbers` in `own`."""
     cohort = key, fitted.model, fitted.fit.posterior, contexts[part]
     if not (theirs := own and own.take(np.isin(own.people, numbers[part]))):
-        return _new_people(*cohort)
+        return _new_people(*cohort, draws)
     theirs, renumbered = _numbered_by_content(theirs)
     people = np.array([renumbered.get(number, -1) for number in numbers[part].tolist()])
     history = theirs.history(fitted.table_format, doubled(len(theirs), _SMALLEST_HISTORY))
     # The padding repeats people. As people without answers it costs nothing.
     padding = np.arange(len(part)) != part - part[0]
-    known = draw_people(*cohort, np.where(padding, -1, people), history, _DRAWS)
+    known = draw_people(*cohort, np.where(padding, -1, people), history, draws)
     if (people >= 0).all():
         return known
-    return jax.tree.map(functools.partial(np.where, people >= 0), known, _new_people(*cohort))
+    return jax.tree.map(
+        lambda theirs, new: np.where((people >= 0).reshape(-1, *[1] * (new.ndim - 2)), theirs, new),
+        known,
+        _new_people(*cohort, draws),
+    )
 
 
-@compiling.jit
-def _new_people(key: Key, model: Model, posterior: Posterior, contexts: NDArray[Any]) -> Draws:
+@functools.partial(compiling.jit, static_argnames="count")
+def _new_people(
+    key: Key, model: Model, posterior: Posterior, contexts: Floats, count: int
+) -> Draws:
     """Draws [S, N] for people without answers. Each is drawn as if alone, with the same key."""
 
-    def alone(context: NDArray[Any]) -> Draws:
-        draws = draw_hidden(key, model, posterior, context[None], _DRAWS)
+    def alone(context: Floats) -> Draws:
+        draws = draw_hidden(key, model, posterior, context[None], count)
         return jax.tree.map(lambda leaf: leaf[:, 0], draws)
 
     return jax.vmap(alone, out_axes=1)(contexts)
@@ -235,17 +255,18 @@ def _numbered_by_content(data: Answers) -> tuple[Answers, dict[int, int]]:
     return dataclasses.replace(merged, people=people), renumbered
 
 
-def _estimates(fitted: SpecFit, chunk: _Chunk, level: float) -> pd.DataFrame:
-    columns: dict[str, Any] = {}
-    for name, values in quantities(fitted.spec, fitted.model.behaviour, chunk.draws).items():
-        ends = median_and_interval(values[:, : chunk.people], level)
+def _estimates(fitted: SpecFit, draws: Draws, people: int, level: float) -> pd.DataFrame:
+    """A row for each of the first so many `people` of `draws`."""
+    columns: dict[str, Floats] = {}
+    for name, values in quantities(fitted.spec, fitted.model.behaviour, draws).items():
+        ends = median_and_interval(values[:, :people].astype(float), level)
         columns |= dict(zip((name, f"{name}_lower", f"{name}_upper"), ends, strict=True))
     return pd.DataFrame(columns, dtype=np.float32)
 
 
 @compiling.jit
 def _outcomes(
-    key: Key, behaviour: Behaviour, draws: Draws, owners: NDArray[Any], designs: Design
+    key: Key, behaviour: Behaviour, draws: Draws, owners: Integers, designs: Design
 ) -> Array:
     """Each row's chance of each answer, or its mean answer."""
     keys = trees.numbered_keys(key, trees.length(draws, "draws"))
@@ -262,25 +283,23 @@ def _outcomes(
 
 @compiling.jit
 def _nll(
-    behaviour: Behaviour, draws: Draws, owners: NDArray[Any], designs: Design, given: Answer
+    behaviour: Behaviour, draws: Draws, owners: Integers, designs: Design, given: Answer
 ) -> Array:
     return predictive_nll(behaviour, _by_row(draws, owners), designs, given)
 
 
-def _by_row(draws: Draws, owners: NDArray[Any]) -> Hidden:
+def _by_row(draws: Draws, owners: Integers) -> Hidden:
     return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1)[owners], draws)
 
 
-def _require_finite(outcomes: NDArray[Any]) -> None:
+def _require_finite(outcomes: Floats) -> None:
     if not (finite := np.isfinite(outcomes).all(1)).all():
         raise ValueError(
             f"the behaviour gives no finite prediction for question {finite.argmin() + 1}"
         )
 
 
-def _pairs(
-    table_format: TableFormat, people: Table, questions: Source
-) -> tuple[NDArray[Any], Rows]:
+def _pairs(table_format: TableFormat, people: Table, questions: Source) -> tuple[Integers, Rows]:
     """Each pair's place among the people, and its question."""
     listed = layouts.read_table(table_format.spec, questions, "questions")
     rows = layouts.read_questions(table_format, listed) if table_format.spec.option else None

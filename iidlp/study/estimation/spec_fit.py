@@ -1,57 +1,62 @@
-"""Fitting a spec's model to encoded answers."""
+"""A spec's model, its fit, and the named quantities of its parameters."""
 
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from jax.typing import ArrayLike
-from numpy.typing import NDArray
 
+from iidlp.base import compiling
 from iidlp.base.types import Key
-from iidlp.inference import fitting
-from iidlp.inference.base import Fit, FitInfo
-from iidlp.inference.mcmc.bayes import SMALL_HISTORY, Bayes
-from iidlp.inference.newton.newton import Newton
-from iidlp.inference.posteriors import Individuals, Stored
+from iidlp.inference.base import Fit
+from iidlp.inference.posteriors import Individuals, Posterior, Stored, stored_draws
 from iidlp.models.behaviour import Behaviour, Value
-from iidlp.models.panel import growing_capacity
 from iidlp.models.parameters import entry_names
-from iidlp.population.hierarchical import HierarchicalPopulation
+from iidlp.population.base import Population
+from iidlp.population.hierarchical import Hierarchical, HierarchicalPopulation
 from iidlp.population.model import Model
-from iidlp.population.pilot import Pilot
-from iidlp.population.scaling import Scaling
+from iidlp.study.arrays import Floats
 from iidlp.study.data import expressions
-from iidlp.study.data.answers import Answers
 from iidlp.study.data.designs import TableFormat
 from iidlp.study.data.encoding import Encoding
 from iidlp.study.data.spec import Spec
 from iidlp.study.data.spec_model import build_model
 from iidlp.study.data.tables.columns import header_of
-
-MOST_SAMPLED = 30_000
-"""With more answers than this, `inference = "auto"` means `Newton`."""
-SAMPLER = Bayes(draws=128, leapfrog_steps=12, warmup=20, max_r_hat=1.05)
+from iidlp.study.estimation.verdict import Verdict
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SpecFit:
-    """What a fit leaves: the spec, the encoding of its covariates and the posterior."""
+class SpecModel:
+    """What there is to fit: a spec, the encoding of its covariates and the prior's settings."""
 
     spec: Spec
     encoding: Encoding
-    fit: Fit
+    prior: Hierarchical
 
     @functools.cached_property
     def model(self) -> Model:
         """The spec's model."""
-        return build_model(self.spec)
+        return build_model(self.spec, self.prior)
 
     @functools.cached_property
     def table_format(self) -> TableFormat:
         """How the spec's designs and answers are read."""
         return TableFormat.of(self.spec, self.model.behaviour)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SpecFit(SpecModel):
+    """The same with its posterior. Draws from a prior, and models of format 1, have no verdict."""
+
+    fit: Fit
+    verdict: Verdict | None = None
+
+    @property
+    def reliable(self) -> bool:
+        """Whether the fit is not known to have failed its checks."""
+        return self.verdict is None or self.verdict.reliable
 
     @property
     def stored(self) -> Stored:
@@ -62,25 +67,32 @@ class SpecFit:
         )
 
     @property
-    def scaling(self) -> Scaling:
-        """The units of its prior."""
-        population, _ = self.stored.population.original(self.stored.latents)
-        return cast(HierarchicalPopulation, population).scaling
+    def population(self) -> HierarchicalPopulation:
+        """Its prior, in the units of its data."""
+        return cast(HierarchicalPopulation, self.stored.population.original(self.stored.latents)[0])
+
+    def with_posterior(self, posterior: Posterior) -> "SpecFit":
+        """The same model with other draws."""
+        return SpecFit(self.spec, self.encoding, self.prior, Fit(posterior))
+
+
+@functools.partial(compiling.jit, static_argnames="count")
+def prior_draws(key: Key, population: Population, count: int) -> Posterior:
+    """Independent draws from a prior, stored as a fit's are."""
+    return stored_draws(population, population.sample(key, count))
 
 
 def quantities(
     spec: Spec, behaviour: Behaviour, hidden: Mapping[str, ArrayLike]
-) -> dict[str, NDArray[np.float64]]:
+) -> dict[str, Floats]:
     """Each number of the parameters [..., *shape], and the spec's functions of them, as [...]."""
 
-    def entries(
-        name: str, values: ArrayLike | Value, shape: tuple[int, ...]
-    ) -> dict[str, NDArray[np.float64]]:
-        array = np.asarray(values, float)
+    def entries(name: str, values: ArrayLike | Value, shape: tuple[int, ...]) -> dict[str, Floats]:
+        array = np.asarray(values)
         flat = array.reshape(*array.shape[: array.ndim - len(shape)], -1)
         return dict(zip(entry_names(name, shape), np.moveaxis(flat, -1, 0), strict=True))
 
-    values, fixed = dict[str, NDArray[np.float64]](), dict[str, NDArray[np.float64]]()
+    values, fixed = dict[str, Floats](), dict[str, Floats]()
     for name, one in behaviour.declared:
         values |= entries(name, hidden[name], one.shape)
     for name, value in behaviour.fixed:
@@ -88,49 +100,6 @@ def quantities(
     for name, expression in spec.derived.items():
         values[name] = expressions.evaluate(expression, values | fixed)
     return values
-
-
-def learner_for(
-    table_format: TableFormat, answers: Answers, model: Model, pilot: Pilot | None
-) -> Bayes | Newton:
-    """The inference that the spec asks for."""
-    kind, effort = table_format.spec.inference, table_format.spec.effort
-    # `Newton` takes each person's curvature at one context.
-    varying = kind != "sampling" and bool(model.individual) and answers.contexts_vary()
-    if varying and kind == "maximum_likelihood":
-        raise ValueError("a person's context varies, which maximum likelihood does not allow")
-    if varying or kind == "sampling" or (kind == "auto" and len(answers) <= MOST_SAMPLED):
-        # Few answers may all fit without noise. That needs longer trajectories, which are cheap.
-        steps = 32 if len(answers) <= SMALL_HISTORY else SAMPLER.leapfrog_steps
-        return SAMPLER.replace(pilot=pilot, leapfrog_steps=effort * steps)
-    weight = 1e-4 if kind == "maximum_likelihood" else 1.0
-    return Newton(
-        points=effort * Newton.points,
-        max_steps=effort * Newton.max_steps,
-        prior_weight=weight,
-        pilot=pilot,
-    )
-
-
-def fit_answers(
-    key: Key,
-    table_format: TableFormat,
-    model: Model,
-    answers: Answers,
-    pilot: Pilot | None = None,
-    *,
-    ignored: NDArray[Any] | bool = False,
-    growing: bool = False,
-) -> tuple[Fit, FitInfo]:
-    """Fits from scratch, so that the result depends on the key and the answers alone.
-
-    Rows that are `ignored` [R] stay in the buffer, so that its shape recurs. Answers that are
-    `growing` will be fitted again with more, and get room to grow in the same compiled program.
-    """
-    learner = learner_for(table_format, answers, model, pilot)
-    answers = dataclasses.replace(answers, answers=np.where(ignored, np.nan, answers.answers))
-    capacity = growing_capacity(len(answers)) if growing and len(answers) > SMALL_HISTORY else None
-    return fitting.fit(key, model, learner, answers.history(table_format, capacity))
 
 
 def prepare(spec: Spec) -> tuple[Model, TableFormat]:
@@ -147,11 +116,3 @@ def prepare(spec: Spec) -> tuple[Model, TableFormat]:
         raise ValueError(f"the derived quantity {taken[0]!r} has the name of a parameter")
     quantities(spec, behaviour, {name: np.ones(one.shape) for name, one in behaviour.declared})
     return model, TableFormat.of(spec, model.behaviour)
-
-
-def diagnostics(info: FitInfo) -> dict[str, Any]:
-    """How the fit was made, and whether it can be trusted."""
-    if info.sampling is None:
-        return {"inference": "newton", "reliable": bool(info.converged)}
-    r_hat = round(float(info.sampling.r_hat), 3)
-    return {"inference": "sampling", "reliable": bool(info.sampling.reliable), "r_hat": r_hat}

@@ -4,13 +4,12 @@ import dataclasses
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from sqlite3 import Connection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
-from iidlp.base.types import Design, Key
+from iidlp.base.types import Design, Key, Tree
 from iidlp.design import loop
 from iidlp.design.method import Method
 from iidlp.design.questions import Questions
@@ -20,6 +19,7 @@ from iidlp.information.estimate import PerPerson
 from iidlp.models.history import History
 from iidlp.models.panel import growing_capacity
 from iidlp.study import rules
+from iidlp.study.arrays import Integers
 from iidlp.study.data.designs import TableFormat
 from iidlp.study.estimation.spec_fit import SpecFit
 from iidlp.study.live import unlisted
@@ -196,7 +196,7 @@ def _encoded(
 
 
 def _offered(
-    table_format: TableFormat, candidates: Candidates, places: NDArray[Any]
+    table_format: TableFormat, candidates: Candidates, places: Integers
 ) -> Design | PerPerson:
     if (places == places[:, :1]).all():
         return table_format.shape(candidates.designs[places[:, 0]])
@@ -209,7 +209,7 @@ def _saved(state: loop.State) -> bytes | None:
     leaves = jax.tree.leaves_with_path(state.policy_state)
     if not (leaves or state.stopped):
         return None
-    arrays: dict[str, Any] = {
+    arrays: dict[str, Tree] = {
         f"state{jax.tree_util.keystr(path)}": jax.random.key_data(leaf) if _is_key(leaf) else leaf
         for path, leaf in leaves
     }

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
@@ -16,7 +15,7 @@ from iidlp.study.live.storage.ledger import OWN_COLUMNS, Ask
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?")
 
 
-def shown(table_format: TableFormat, ask: Ask) -> dict[str, Any]:
+def shown(table_format: TableFormat, ask: Ask) -> Cells:
     """One ask's keys, its question's cells and its answer's label."""
     spec, answer = table_format.spec, ask.answer
     label = (

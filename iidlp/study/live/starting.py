@@ -77,7 +77,7 @@ def create(
         settings = ledger.Settings(rule, seed, pilot is not None, identity, prefix)
         ledger.start(connection, settings, listed)
         ledger.enrol(connection, roster)
-        ledger.add_fit(connection, first.to_bytes(), 0, 0, True)
+        ledger.add_fit(connection, first.to_bytes(), 0, 0, first.reliable, given.effort)
         ledger.add_answers(connection, [ledger.add_ask(connection, ask) for ask in asks])
 
 

@@ -4,10 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any
 
 import jax
 import pandas as pd
@@ -18,19 +17,21 @@ from iidlp.inference.predictive import require_level
 from iidlp.study import rules
 from iidlp.study.data import encoding, layouts
 from iidlp.study.data.designs import TableFormat
-from iidlp.study.data.spec import SpecSource, load_spec
+from iidlp.study.data.spec import SpecSource, load_spec, with_effort
 from iidlp.study.data.tables.table_files import Source
-from iidlp.study.estimation import predictions, spec_fit
+from iidlp.study.estimation import predictions, summaries
 from iidlp.study.estimation.fitted_model import FittedModel, from_arrays, load_model
+from iidlp.study.estimation.verdict import require_reliable
 from iidlp.study.live import proposing, recording, refitting, showing, starting
 from iidlp.study.live.proposing import Cohort, Pick, Proposal, Request
 from iidlp.study.live.recording import Recorded
 from iidlp.study.live.starting import Sources
 from iidlp.study.live.storage import database, ids, ledger, stored
+from iidlp.study.live.storage.cells import Cells
 from iidlp.study.live.storage.ledger import Ask, FitRecord
 from iidlp.study.live.storage.stored import Candidates
-from iidlp.study.report import summaries
-from iidlp.study.report.report import Report
+from iidlp.study.report import priors
+from iidlp.study.report.report import Report, posterior_table
 
 _PROPOSE, _REFIT = range(2)
 
@@ -65,7 +66,7 @@ class Study:
 
     def __init__(self, path: str | Path, *, trust: plugins.Trust = ()) -> None:
         self.path, self._trust = Path(path).expanduser().absolute(), trust
-        self._load = functools.lru_cache(2)(self._load_fit)
+        self._load = functools.lru_cache(3)(self._load_fit)
         with database.reading(self.path) as connection:
             self._settings, self._first = ledger.settings(connection), ledger.first_fit(connection)
         self.rule = self._settings.rule
@@ -84,6 +85,7 @@ class Study:
         rule: str | None = None,
         seed: int = 0,
         trust: plugins.Trust = (),
+        allow_unreliable: bool = False,
     ) -> "Study":
         """Starts a study from a spec's priors or from a pilot's fitted model.
 
@@ -105,6 +107,7 @@ class Study:
                 `population` for one without.
             seed: Of every proposal and fit.
             trust: The module of the behaviour in a pilot's file, if that is your own.
+            allow_unreliable: Whether the pilot may be a fit that failed its checks.
 
         Returns:
             The open study, fitted to any earlier answers.
@@ -112,6 +115,7 @@ class Study:
         if (spec is None) == (pilot is None):
             raise ValueError("a study starts from either a spec or a pilot's fitted model")
         fitted = load_model(pilot, trust=trust) if isinstance(pilot, str | Path) else pilot
+        require_reliable(fitted.verdict if fitted else None, allow_unreliable)
         given = fitted.spec if fitted else load_spec(spec or {})
         starting.create(
             Path(path).expanduser(),
@@ -131,10 +135,10 @@ class Study:
 
     @property
     def model(self) -> FittedModel:
-        """The latest fit."""
+        """The fit that chooses questions: the latest that passed its checks."""
         with self._reading() as connection:
-            latest = ledger.latest_fit(connection)
-        return self._load(latest)
+            in_use = ledger.fit_in_use(connection)
+        return self._load(in_use)
 
     def propose(
         self,
@@ -172,7 +176,7 @@ class Study:
         asks = self._propose(cohort, Request(rule, candidates, count, repeat))
         return showing.proposal(self._table_format, asks)
 
-    def ask(self, person: str | int | Mapping[str, Any]) -> dict[str, Any] | None:
+    def ask(self, person: str | int | Mapping[str, object]) -> Cells | None:
         """One person's current question: their oldest open one, or else a new one.
 
         It never refits, and it gives the same question until that is answered or skipped.
@@ -200,7 +204,7 @@ class Study:
                 raise ValueError(f"{ask!r} was not asked in this study")
             ledger.skip(connection, found)
 
-    def record(self, answers: Source | Mapping[str, Any], *, replace: bool = False) -> Recorded:
+    def record(self, answers: Source | Mapping[str, object], *, replace: bool = False) -> Recorded:
         """Stores answers: all of them, on disk on return, or after an error none.
 
         Args:
@@ -222,21 +226,30 @@ class Study:
         with self._writing() as connection:
             return recording.record(connection, table_format, table, replace)
 
-    def refit(self) -> FittedModel:
-        """Fits the population to every answer so far, unless the latest fit has seen them all.
+    def refit(self, *, effort: int | None = None) -> FittedModel:
+        """Fits the population to every answer so far, unless that has been done.
+
+        A fit that fails its checks is stored with a warning, and questions still come from the last
+        one that passed. It is not made again until there are new answers, or more effort.
+
+        Args:
+            effort: In place of the spec's, for this fit.
 
         Returns:
-            The latest fit, which is also stored.
+            The latest fit, whose `verdict` says whether it passed.
         """
-        self._refit()
-        return self.model
+        self._refit(effort)
+        with self._reading() as connection:
+            latest = ledger.latest_fit(connection)
+        return self._load(latest)
 
-    def status(self) -> dict[str, Any]:
-        """The rule, counts of people, questions and answers, and the fit in use."""
+    def status(self) -> dict[str, str | int]:
+        """The rule, counts of people, questions and answers, the latest fit and the one in use."""
         with self._reading() as connection:
             fit, counts = ledger.latest_fit(connection), ledger.counts(connection)
-        fitted = {"answers_in_fit": fit.answers, "fit_reliable": bool(fit.reliable)}
-        return {"rule": self.rule, **counts._asdict(), "fit": fit.fit, **fitted}
+            in_use = ledger.fit_in_use(connection)
+        fitted = {"fit": fit.fit, "answers_in_fit": fit.answers, "fit_reliable": bool(fit.reliable)}
+        return {"rule": self.rule, **counts._asdict(), **fitted, "fit_in_use": in_use.fit}
 
     def export(self) -> pd.DataFrame:
         """A row for every question asked, with its answer, its context and how it was chosen."""
@@ -244,57 +257,78 @@ class Study:
             log = ledger.log(connection)
         return showing.export(self._table_format, log)
 
-    def estimates(self, level: float = 0.9) -> pd.DataFrame:
+    def estimates(self, level: float = 0.9, *, allow_unreliable: bool = False) -> pd.DataFrame:
         """Each person's parameters given their own answers, after a `refit`.
 
         Args:
             level: The probability that a credible interval holds.
+            allow_unreliable: Whether to give them even if that fit failed its checks.
 
         Returns:
             A row per person, with each parameter's posterior median and interval.
         """
         require_level(level)
-        fitted = self.refit()
-        with self._reading() as connection:
-            answered, people = ledger.answered(connection), _everyone(connection)
-        own = stored.answers_of(fitted.encoding, answered, list(people)) if answered else None
-        contexts = stored.encode(fitted.encoding, list(people.values()))
-        key = jax.random.key(self._settings.seed)
-        values = predictions.estimate(key, fitted, contexts, own, level)
-        return pd.DataFrame({self._table_format.spec.person: list(people)}).join(values)
+        require_reliable((fitted := self.refit()).verdict, allow_unreliable)
+        _, estimate = self._respondents(fitted, level)
+        return estimate()
 
-    def report(self, level: float = 0.9) -> Report:
+    def report(self, level: float = 0.9, *, allow_unreliable: bool = False) -> Report:
         """What the answers say of the population of this study's people, after a `refit`.
 
         Args:
             level: The probability that a credible interval holds.
+            allow_unreliable: Whether the report gives estimates even if that fit failed its checks.
 
         Returns:
             The same report as `fit` gives, without a test on held-out people.
         """
         require_level(level)
         fitted = self.refit()
-        with self._reading() as connection:
-            people = _everyone(connection)
-        contexts = stored.encode(fitted.encoding, list(people.values()))
-        draws, curves = summaries.population_draws(fitted, contexts)
-        return Report(fitted, self.status(), pd.DataFrame(), draws, curves, None, level)
+        people, estimate = self._respondents(fitted, level)
+        contexts = stored.encode(fitted.encoding, people)
+        summary = summaries.summarise(fitted, contexts)
+        if self._settings.pilot:
+            pilot = self._load(self._first)
+            prior = priors.intervals(pilot, stored.encode(pilot.encoding, people), summary)
+        else:
+            prior = priors.intervals(priors.drawn(fitted), contexts, summary)
+        facts = {**self.status(), **(fitted.verdict.facts() if fitted.verdict else {})}
+        table = posterior_table(summary, level, prior)
+        return Report(fitted, facts, level, allow_unreliable, summary, table, estimate)
 
-    def _refit(self) -> None:
+    def _respondents(
+        self, fitted: FittedModel, level: float
+    ) -> tuple[list[str], Callable[[], pd.DataFrame]]:
+        """Everyone's stored context, and a function that estimates their parameters as of now."""
         with self._reading() as connection:
-            last = ledger.last_answer(connection)
-            if last <= ledger.latest_fit(connection).last_answer:
+            answered, people = ledger.answered(connection), _everyone(connection)
+
+        def estimate() -> pd.DataFrame:
+            own = stored.answers_of(fitted.encoding, answered, list(people)) if answered else None
+            contexts = stored.encode(fitted.encoding, list(people.values()))
+            key = jax.random.key(self._settings.seed)
+            values = predictions.estimate(key, fitted, contexts, own, level)
+            return pd.DataFrame({self._table_format.spec.person: list(people)}).join(values)
+
+        return list(people.values()), estimate
+
+    def _refit(self, effort: int | None = None) -> None:
+        first = self._load(self._first)
+        effort = with_effort(first.spec, effort).effort
+        with self._reading() as connection:
+            last, fit = ledger.last_answer(connection), ledger.latest_fit(connection)
+            if not last or (last <= fit.last_answer and (fit.reliable or fit.effort >= effort)):
                 return
             asks = [ask for ask in ledger.answered(connection) if not ask.in_pilot]
             roster = ledger.everyone(connection)
             latest = ledger.answer_numbered(connection, last)
-        key, first = self._key(_REFIT, last), self._load(self._first)
-        fitted, info = refitting.refit(key, first, self._settings.pilot, roster, asks)
-        reliable, saved = spec_fit.diagnostics(info)["reliable"], fitted.to_bytes()
+        key = jax.random.fold_in(self._key(_REFIT, last), effort)
+        fitted = refitting.refit(key, first, self._settings.pilot, roster, asks, effort)
+        saved = fitted.to_bytes()
         with self._writing() as connection:
             if ledger.answer_numbered(connection, last) != latest:  # A backup was restored.
                 raise self._replaced()
-            ledger.add_fit(connection, saved, last, len(asks), reliable)
+            ledger.add_fit(connection, saved, last, len(asks), fitted.reliable, effort)
 
     def _propose(
         self, given: Mapping[str, str | None], request: Request, *, reuse: bool = False
@@ -306,7 +340,7 @@ class Study:
         asks: list[Ask] = []
         while given:
             with self._reading() as connection:
-                fit, before = ledger.latest_fit(connection), ledger.last_period(connection)
+                fit, before = ledger.fit_in_use(connection), ledger.last_period(connection)
                 cohort = Cohort.read(connection, given, request.rule)
             waiting = [ask for own in cohort.own.values() for ask in own if reuse and ask.is_open]
             proposal = Proposal([], None)
@@ -339,7 +373,7 @@ class Study:
             asks.append(ledger.add_ask(connection, ask))
         return asks
 
-    def _one_person(self, person: str | int | Mapping[str, Any]) -> Mapping[str, str | None]:
+    def _one_person(self, person: str | int | Mapping[str, object]) -> Mapping[str, str | None]:
         if isinstance(person, Mapping):
             return self._cohort(pd.DataFrame([dict(person)]))
         with self._reading() as connection:

@@ -1,14 +1,13 @@
 """Designs that a policy made itself, as questions in the columns of the spec."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from iidlp.base.types import Design
+from iidlp.study.arrays import Floats
 from iidlp.study.data.designs import TableFormat
 from iidlp.study.data.spec import Cell
 from iidlp.study.live.storage import cells, ids, stored
@@ -47,8 +46,8 @@ def questions(table_format: TableFormat, designs: Design) -> list[Question]:
     return [one._replace(question=ids.short_name(one.design)) for one in made]
 
 
-def _as_rows(table_format: TableFormat, designs: Design) -> NDArray[Any]:
-    """The inverse of `Format.shape`, with each number as short as its precision allows."""
+def _as_rows(table_format: TableFormat, designs: Design) -> Floats:
+    """The inverse of `TableFormat.shape`, with each number as short as its precision allows."""
     spec = table_format.spec
     parts = [designs[n] for n in spec.design] if isinstance(spec.design, dict) else [designs]
     columns = [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(parts)]
@@ -62,7 +61,7 @@ def _as_rows(table_format: TableFormat, designs: Design) -> NDArray[Any]:
 
 
 def _sources(table_format: TableFormat) -> Iterator[tuple[str, Cell | None]]:
-    """Pairs of a name in `Format.names` and the column or constant that the spec reads it from."""
+    """Each of `TableFormat.names`, with the column or constant that the spec reads it from."""
     yield from ((name, name) for name in table_format.spec.design_cells())
     for option in table_format.options if table_format.attributes else []:
         for attribute, listed in option.attributes.items():

@@ -5,13 +5,11 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import joblib
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from tqdm import tqdm
 
 from iidlp.base.status import raise_for_status
@@ -20,15 +18,17 @@ from iidlp.inference.posteriors import Posterior
 from iidlp.population.model import Model
 from iidlp.simulation.replay import replay_person
 from iidlp.study import rules as rule_table
+from iidlp.study.arrays import Flags, Integers
 from iidlp.study.data import encoding, layouts
 from iidlp.study.data.answers import Answers
 from iidlp.study.data.designs import TableFormat
 from iidlp.study.data.spec import SpecSource, load_spec
+from iidlp.study.data.spec_model import default_prior
 from iidlp.study.data.tables import table_files
 from iidlp.study.data.tables.table_files import Source
 from iidlp.study.estimation import spec_fit
+from iidlp.study.estimation.estimator import Estimator
 from iidlp.study.estimation.fitted_model import FittedModel
-from iidlp.study.estimation.spec_fit import fit_answers
 from iidlp.study.report import table_fit
 
 
@@ -37,11 +37,11 @@ class Split:
     """Who is tested, and which of their answers are held out. Every rule meets the same."""
 
     seed: int
-    tested: NDArray[Any]  # [R], whether the row's person is left out of the fit
-    held_out: NDArray[Any]  # [R], whether the row is predicted instead of being on offer
+    tested: Flags  # [R], whether the row's person is left out of the fit
+    held_out: Flags  # [R], whether the row is predicted instead of being on offer
 
     @classmethod
-    def of(cls, seed: int, people: NDArray[Any], share: float) -> "Split":
+    def of(cls, seed: int, people: Integers, share: float) -> "Split":
         """Tests a `share` of the people with several answers, on that share of their answers."""
         random, counts = np.random.default_rng(seed), np.bincount(people)
         eligible = random.permutation(np.flatnonzero(counts > 1))
@@ -74,7 +74,7 @@ class Replay:
 
     people: pd.DataFrame
 
-    FILES = ("results.csv", "by_person.csv", "replay.png")
+    FILES = ("results.csv", "by_person.csv", "differences.csv", "replay.png")
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -82,6 +82,25 @@ class Replay:
         groups = self.people.groupby(["rule", "questions"], sort=False)
         rows = [(*key, *_mean(group["nll"], group["person"])) for key, group in groups]
         return pd.DataFrame(rows, columns=["rule", "questions", "nll", "standard_error"])
+
+    @property
+    def differences(self) -> pd.DataFrame:
+        """Each other rule's NLL minus a `baseline`'s, after the same number of `questions`.
+
+        The baseline is `random`, or else the last rule. Both meet the same respondents and answers,
+        so the `standard_error` of a `difference` is well below those of the curve.
+        """
+        points = self.people[["rule", "questions"]].drop_duplicates()
+        rules = points["rule"].unique().tolist()
+        baseline = "random" if "random" in rules else rules[-1]
+        known = points.loc[points["rule"] == baseline, "questions"]
+        rows = [
+            (rule, baseline, asked, *self.difference((rule, asked), (baseline, asked)))
+            for rule, asked in points[points["questions"].isin(known)].itertuples(index=False)
+            if rule != baseline
+        ]
+        columns = ["rule", "baseline", "questions", "difference", "standard_error"]
+        return pd.DataFrame(rows, columns=columns)
 
     def difference(self, first: tuple[str, int], second: tuple[str, int]) -> tuple[float, float]:
         """Compares two points of the curve on the same respondents and held-out answers.
@@ -93,24 +112,32 @@ class Replay:
         Returns:
             The first's mean NLL minus the second's, and its standard error clustered by person.
         """
-        nll = self.people.pivot(
-            index=["split", "person"], columns=["rule", "questions"], values="nll"
-        )
+        nll = self._by_person
         return _mean(nll[first] - nll[second], nll.index.get_level_values("person"))
 
     def __str__(self) -> str:
-        curve = self.curve
-        cells = curve["nll"].map("{:.3f}".format) + curve["standard_error"].map(" ± {:.3f}".format)
-        table = curve.assign(cell=cells).pivot(index="questions", columns="rule", values="cell")
-        return table[curve["rule"].unique()].to_markdown() + "\n"
+        curve, paired = self.curve, self.differences
+        paired["rule"] = [f"{one.rule} minus {one.baseline}" for one in paired.itertuples()]
+        cells = {}
+        for rows, value, pattern in ((curve, "nll", "{:.3f}"), (paired, "difference", "{:+.3f}")):
+            for rule, own in rows.set_index("questions").groupby("rule", sort=False):
+                errors = own["standard_error"].map(" ± {:.3f}".format)
+                cells[rule] = own[value].map(pattern.format) + errors
+        return pd.DataFrame(cells).to_markdown() + "\n"
+
+    @functools.cached_property
+    def _by_person(self) -> pd.DataFrame:
+        keys = {"index": ["split", "person"], "columns": ["rule", "questions"]}
+        return self.people.pivot(**keys, values="nll")
 
     def save(self, folder: str | Path) -> None:
-        """Writes `results.csv`, `by_person.csv` and `replay.png` to `folder`."""
+        """Writes `results.csv`, `by_person.csv`, `differences.csv` and `replay.png` to `folder`."""
         from iidlp.study.report import plots  # Matplotlib is slow to import.
 
         folder = Path(folder).expanduser()
         table_files.write(self.curve, folder / "results.csv")
         table_files.write(self.people, folder / "by_person.csv")
+        table_files.write(self.differences, folder / "differences.csv")
         plots.save(plots.replay(self.curve), folder / "replay.png")
 
 
@@ -160,10 +187,10 @@ def replay(
         >>> result.curve["questions"].tolist()
         [0, 1, 2]
     """
-    model, table_format = spec_fit.prepare(load_spec(spec))
+    model, table_format = spec_fit.prepare(spec := load_spec(spec))
     rules = [rules] if isinstance(rules, str) else rules
     methods = {name: rule_table.get_rule(name) for name in rules}
-    if not (model.individual and table_format.spec.person):
+    if not (model.individual and spec.person):
         raise ValueError("a replay needs a person column and random effects")
     if rule_table.POPULATION in methods:
         raise ValueError("a replay keeps the population frozen, so it cannot judge that rule")
@@ -174,31 +201,32 @@ def replay(
     if isinstance(population, FittedModel):
         if not population.model.individual or population.table_format.names != table_format.names:
             raise ValueError("the population needs random effects, and the spec's options")
+        if population.verdict:
+            population.verdict.warn()
         covariates, given = population.encoding, (population.model, population.fit.posterior)
     else:
-        context, given = [] if population else table_format.spec.context, population
-        covariates = encoding.learn(
-            rows.table, context, table_format.spec.categories, table_format.spec.person
-        )
+        covariates, given = [] if population else encoding.of_spec(spec, rows.table), population
     data = Answers.of(table_format, covariates, rows)
     if data.contexts_vary():
         raise ValueError("a replay reorders answers, so each person must have one context")
+
+    estimator = Estimator(spec, covariates, default_prior(spec))
 
     def run(seed: int) -> pd.DataFrame:
         split = Split.of(seed, data.people, held_out)
         known = given
         if known is None:
-            fit, _ = fit_answers(
-                jax.random.key(seed), table_format, model, data, ignored=split.tested
-            )
-            known = model, fit.posterior
+            fitted = estimator.rough(jax.random.key(seed), data, split.tested)
+            if fitted.verdict:
+                fitted.verdict.warn()
+            known = model, fitted.fit.posterior
         one_rule = functools.partial(_replay_split, table_format, *known, data, split, most)
         return pd.concat(one_rule(method).assign(rule=name) for name, method in methods.items())
 
     with concurrent.futures.ThreadPoolExecutor(joblib.cpu_count()) as pool:
         parts = pool.map(run, range(seed, seed + splits))
         frame = pd.concat(tqdm(parts, total=splits, unit="split", disable=None), ignore_index=True)
-    names = np.asarray(rows.table[table_format.spec.person].identifiers()[data.firsts()])
+    names = np.asarray(rows.table[spec.person].identifiers()[data.firsts()])
     return Replay(frame.assign(person=names[frame["person"]]))
 
 
@@ -234,5 +262,5 @@ def _replay_split(
     return frame.melt(value_name="nll", ignore_index=False).reset_index().assign(split=split.seed)
 
 
-def _mean(values: pd.Series, people: Any) -> tuple[float, float]:
+def _mean(values: pd.Series, people: pd.Series | pd.Index) -> tuple[float, float]:
     return float(values.mean()), table_fit.clustered_error(values.to_numpy(), np.asarray(people))

@@ -1,36 +1,43 @@
 """What a fit found, as tables, text and files."""
 
 import dataclasses
-import re
+import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from iidlp.host import files
 from iidlp.study.data.tables import table_files
+from iidlp.study.estimation import summaries
+from iidlp.study.estimation.estimator import MOST_SAMPLED
 from iidlp.study.estimation.fitted_model import FittedModel
-from iidlp.study.report import summaries
+from iidlp.study.estimation.summaries import Summary
+from iidlp.study.estimation.verdict import require_reliable
+from iidlp.study.report import text
 
-_FIGURES = ("calibration.png", "parameters.png")
+_TABLES = ("estimates.csv", "draws.csv", "person_estimates.csv")
+_FIGURES = ("calibration.png", "parameters.png", "effects.png", "heterogeneity.png", "traces.png")
+_MOST_UNMIXED = 20  # rows of a failed fit's diagnostics
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Report:
     """What `fit` found: the model, its estimates and its diagnostics. `print` shows it.
 
+    If the fit failed its checks, it gives diagnostics alone, and whatever holds estimates raises
+    `UnreliableFitError`, unless it was made with `allow_unreliable`.
+
     Attributes:
         model: The model, fitted to every respondent.
         facts: Counts of respondents and answers, the fit's diagnostics, and the negative
             log-likelihood (NLL) per answer of held-out respondents.
+        level: The probability that an interval holds, such as 0.9.
+        allow_unreliable: Whether it gives the estimates of a failed fit.
         shares: Each option's share of the answers, and for held-out respondents its observed and
             predicted shares.
-        draws: A row per posterior draw, with columns (parameter, quantity).
-        curves: Draws of each parameter along each covariate, with columns (parameter, covariate,
-            value).
         calibration: Held-out predictions and outcomes in bins, or None if nobody was held out.
-        level: The probability that a credible interval holds, such as 0.9.
 
     Example:
         >>> import pandas as pd
@@ -46,21 +53,57 @@ class Report:
     """
 
     model: FittedModel
-    facts: dict[str, Any]
-    shares: pd.DataFrame
-    draws: pd.DataFrame
-    curves: pd.DataFrame
-    calibration: pd.DataFrame | None
+    facts: dict[str, str | float]
     level: float
+    allow_unreliable: bool
+    _summary: Summary
+    _table: pd.DataFrame
+    _estimate_people: Callable[[], pd.DataFrame] | None
+    shares: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame)
+    calibration: pd.DataFrame | None = None
 
-    FILES = ("model.npz", "report.md", "estimates.csv", "draws.csv", *_FIGURES)
+    FILES = ("model.npz", "report.md", *_TABLES, *_FIGURES)
 
     @property
     def estimates(self) -> pd.DataFrame:
-        """The posterior median (`estimate`), `lower` and `upper`, by (parameter, quantity)."""
-        return summaries.intervals(self.draws, self.level)
+        """The `estimate`, `lower` and `upper`, by (parameter, quantity).
 
-    def interval(self, function: Callable[[pd.DataFrame], Any]) -> pd.Series:
+        The estimate is the posterior median, or the maximum-likelihood estimate.
+        """
+        return self.table[["estimate", "lower", "upper"]]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """`estimates`, and beside them those of these columns that the fit has.
+
+        They are `r_hat`, `bulk_ess` and `tail_ess` from sampling, the prior's 90% interval as
+        `prior_lower` and `prior_upper`, and from maximum likelihood `standard_error` and
+        `clustered_error`.
+        """
+        self._require_reliable()
+        return self._table.copy()
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """A row per draw, chain after chain, with columns (parameter, quantity)."""
+        self._require_reliable()
+        return self._summary.draws
+
+    @property
+    def curves(self) -> pd.DataFrame:
+        """Draws of each parameter along each covariate, by (parameter, covariate, value)."""
+        self._require_reliable()
+        return self._summary.curves
+
+    @functools.cached_property
+    def people(self) -> pd.DataFrame:
+        """Each respondent's parameters given their own answers, with intervals."""
+        self._require_reliable()
+        if self._estimate_people is None:
+            raise ValueError("respondents' estimates need a person column, and people who differ")
+        return self._estimate_people()
+
+    def interval(self, function: Callable[[pd.DataFrame], ArrayLike]) -> pd.Series:
         """The posterior median and credible interval of a function of the typical parameters.
 
         Args:
@@ -74,42 +117,73 @@ class Report:
         return summaries.intervals(pd.DataFrame({"value": values}), self.level).iloc[0]
 
     def __str__(self) -> str:
-        facts = [
-            f"- {name.replace('_', ' ')}: {value:.7g}"
-            if isinstance(value, float)
-            else f"- {name.replace('_', ' ')}: {value}"
-            for name, value in self.facts.items()
-        ]
-        parts = ["\n".join(facts)]
+        parts, verdict = [], self.model.verdict
+        if verdict and not verdict.reliable:
+            parts += [f"**{text.plain(verdict.problem)}**"]
+        if not self._withheld:
+            parts += text.estimates(self._table, self.level)
+        elif not (unmixed := self._summary.unmixed).empty:
+            parts += ["## Quantities that failed", text.rows(unmixed[:_MOST_UNMIXED])]
+        parts += ["## Data and fit", text.facts(self.facts)]
         if not self.shares.empty:
-            parts.append(self.shares.rename(index=_plain).to_markdown(floatfmt=".3f"))
-        parts.append(f"Posterior medians and {self.level:.0%} intervals:")
-        estimates = self.estimates.rename(index=_plain).reset_index()
-        parts.append(estimates.to_markdown(index=False, floatfmt=".4g"))
-        return "\n\n".join(parts) + "\n"
+            parts.append(self.shares.rename(index=text.plain).to_markdown(floatfmt=".3f"))
+        return "\n\n".join(parts + text.prior(self._table)) + "\n"
 
     def save(self, folder: str | Path) -> None:
-        """Writes the model, the text, the estimates, the draws and the figures to `folder`."""
+        """Writes the model, the text, the tables and the figures to `folder`.
+
+        Of a failed fit it writes the model, the diagnostics and the traces. Respondents' own
+        estimates are written for up to 30,000 answers.
+        """
         from iidlp.study.report import plots  # Matplotlib is slow to import.
 
-        folder = Path(folder).expanduser()
+        folder, summary = Path(folder).expanduser(), self._summary
         self.model.save(folder / "model.npz")
         files.write_text(folder / "report.md", str(self))
-        table_files.write(self.estimates.reset_index(), folder / "estimates.csv")
+        tables, figures = {} if self._withheld else self._tables(), {}
+        if self.model.verdict and (chains := self.model.verdict.chains):
+            figures["traces.png"] = plots.traces(summary, chains)
+        if not self._withheld:
+            people = tables.get("person_estimates.csv")
+            figures["effects.png"] = plots.effects(self.estimates, summary.curves, self.level)
+            if varying := [p for p, quantity in summary.draws if quantity == "10th percentile"]:
+                figures["heterogeneity.png"] = plots.heterogeneity(
+                    summary.new_people[varying], people
+                )
+            if self.calibration is not None:
+                figures["calibration.png"] = plots.calibration(self.calibration)
+            if not summary.curves.empty:
+                figures["parameters.png"] = plots.curves(
+                    summaries.intervals(summary.curves, self.level)
+                )
+        for name, table in tables.items():
+            table_files.write(table, folder / name)
+        for name, figure in figures.items():
+            plots.save(figure, folder / name)
+        for name in {*_TABLES, *_FIGURES} - {*tables, *figures}:
+            (folder / name).unlink(missing_ok=True)  # An earlier one would describe another model.
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         names = [p if q == "typical" else f"{p} ({q})" for p, q in self.draws.columns]
-        table_files.write(self.draws.set_axis(names, axis=1), folder / "draws.csv")
-        figures = {}
-        if self.calibration is not None:
-            figures["calibration.png"] = plots.calibration(self.calibration)
-        if not self.curves.empty:
-            figures["parameters.png"] = plots.curves(summaries.intervals(self.curves, self.level))
-        for name in _FIGURES:
-            if name in figures:
-                plots.save(figures[name], folder / name)
-            else:  # An earlier one would describe another model.
-                (folder / name).unlink(missing_ok=True)
+        tables = {
+            "estimates.csv": self.table.reset_index(),
+            "draws.csv": self.draws.set_axis(names, axis=1).astype("float32"),
+        }
+        if self._estimate_people and int(self.facts.get("answers", 0)) <= MOST_SAMPLED:
+            tables["person_estimates.csv"] = self.people
+        return tables
+
+    @property
+    def _withheld(self) -> bool:
+        return not (self.model.reliable or self.allow_unreliable)
+
+    def _require_reliable(self) -> None:
+        require_reliable(self.model.verdict, self.allow_unreliable)
 
 
-def _plain(text: str) -> str:
-    """A user's label, escaped where Markdown would see the end of a cell, a tag or a link."""
-    return re.sub(r"[|\\]|<(?=[A-Za-z/!?])|\](?=\()", r"\\\g<0>", " ".join(text.splitlines()))
+def posterior_table(summary: Summary, level: float, prior: pd.DataFrame) -> pd.DataFrame:
+    """`Report.table` for a posterior, with the intervals of its `prior`."""
+    table = summaries.intervals(summary.draws, level)
+    if summary.diagnostics is not None:
+        table = table.join(summary.diagnostics.drop(columns="passed"))
+    return table.join(prior)

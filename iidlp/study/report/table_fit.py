@@ -1,28 +1,30 @@
 """From tables to a fitted model and its report."""
 
 import concurrent.futures
-from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from iidlp.inference.newton.newton import NewtonFit
 from iidlp.inference.predictive import require_level
+from iidlp.study.arrays import Flags, Floats, Integers
 from iidlp.study.data import encoding, layouts
 from iidlp.study.data.answers import Answers
 from iidlp.study.data.designs import TableFormat
-from iidlp.study.data.spec import SpecSource, load_spec
+from iidlp.study.data.spec import SpecSource, load_spec, with_effort
+from iidlp.study.data.spec_model import default_prior
 from iidlp.study.data.tables.table_files import Source
 from iidlp.study.estimation import predictions
-from iidlp.study.estimation.fitted_model import FittedModel
-from iidlp.study.estimation.spec_fit import diagnostics, fit_answers, prepare
-from iidlp.study.report import summaries
-from iidlp.study.report.report import Report
+from iidlp.study.estimation.estimator import Estimator
+from iidlp.study.estimation.spec_fit import prepare
+from iidlp.study.report import classical, priors
+from iidlp.study.report.report import Report, posterior_table
 
 _MOST_HELD_OUT = 5000  # people
 _MOST_TRAINED_ON = 100_000  # answers, in the fit that is tested
 _MOST_SIDE_BY_SIDE = 20_000_000  # context cells, of which each fit holds several copies
+_PERSON_DRAWS = 512
 _BINS = 8  # of the calibration figure
 
 
@@ -35,6 +37,8 @@ def fit(
     held_out: float = 0.2,
     level: float = 0.9,
     seed: int = 0,
+    effort: int | None = None,
+    allow_unreliable: bool = False,
 ) -> Report:
     """Fits a choice model to a table of answers, and tests it on held-out respondents.
 
@@ -51,9 +55,12 @@ def fit(
         held_out: The share of respondents to test on, up to 5,000 of them. Zero skips the test.
         level: The probability that a credible interval holds, such as 0.9.
         seed: Seeds the split and both fits.
+        effort: In place of the spec's: the multiple of the default budget that the fit may spend.
+        allow_unreliable: Whether the report gives estimates even if the fit fails its checks.
 
     Returns:
-        The fitted model with its estimates, posterior draws and diagnostics.
+        The fitted model with its estimates, posterior draws and diagnostics. A fit that fails its
+        checks warns, and its report has the diagnostics alone.
 
     Raises:
         ValueError: If the spec or a table is faulty, or a covariate identifies people.
@@ -73,61 +80,61 @@ def fit(
     require_level(level)
     if not 0 <= held_out < 1:
         raise ValueError(f"held_out must be at least 0 and below 1, not {held_out}")
-    model, table_format = prepare(load_spec(spec))
+    model, table_format = prepare(spec := with_effort(load_spec(spec), effort))
     rows, unanswered = layouts.read_answers(table_format, answers, people, questions)
-    covariates = encoding.learn(
-        rows.table,
-        table_format.spec.context,
-        table_format.spec.categories,
-        table_format.spec.person,
-    )
-    data = Answers.of(table_format, covariates, rows)
+    estimator = Estimator(spec, encoding.of_spec(spec, rows.table), default_prior(spec))
+    data = Answers.of(table_format, estimator.encoding, rows)
+    firsts = data.firsts()
+    keys = rows.table[spec.person].identifiers()[firsts] if spec.person else None
     del rows
-    count = int(data.people.max()) + 1
+    count, contexts = len(firsts), data.contexts[firsts]
     rank = np.random.default_rng(seed).permutation(count)[data.people]
     tested = rank < (held := min(round(held_out * count), count - 1, _MOST_HELD_OUT))
     key, test_key = jax.random.split(jax.random.key(seed))
 
-    def test() -> tuple[NDArray[Any], NDArray[Any], bool]:
+    def test() -> tuple[Floats, Floats, bool]:
         used = rank <= held + count * _MOST_TRAINED_ON / len(data)
-        trained, info = fit_answers(
-            test_key, table_format, model, data.take(used), ignored=tested[used]
-        )
-        partial = FittedModel(table_format.spec, covariates, trained)
-        rest = predictions.score(test_key, partial, data.take(tested))
-        return *rest, diagnostics(info)["reliable"]
+        partial = estimator.rough(test_key, data.take(used), tested[used])
+        return *predictions.score(test_key, partial, data.take(tested)), partial.reliable
 
-    threads = 2 if data.contexts.size < _MOST_SIDE_BY_SIDE else 1
-    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
         testing = pool.submit(test) if tested.any() else None
-        result, info = pool.submit(fit_answers, key, table_format, model, data).result()
-    fitted = FittedModel(table_format.spec, covariates, result)
-    facts: dict[str, Any] = {
+        if testing and data.contexts.size >= _MOST_SIDE_BY_SIDE:
+            testing.result()
+        fitted, summary = estimator.checked(key, data, contexts)
+    facts: dict[str, str | float] = {
         "people": count,
         "answers": len(data),
         "rows_without_an_answer": unanswered,
+        **(fitted.verdict.facts() if fitted.verdict else {}),
     }
-    facts |= diagnostics(info)
-    if table_format.spec.inference == "maximum_likelihood":
-        facts["log_likelihood"] = -float(info.loss) * len(data)
+    if isinstance(fitted.fit, NewtonFit) and (likelihood := fitted.fit.likelihood):
+        facts |= classical.facts(likelihood)
+        table = classical.table(fitted, likelihood, contexts, summary, level)
+    else:
+        prior = priors.intervals(priors.drawn(fitted), contexts, summary)
+        table = posterior_table(summary, level, prior)
     names = pd.Index([option.name for option in table_format.options], name="option")
-    shares, calibration = (
-        pd.DataFrame({"share": _chosen(table_format, data).mean(0)[: len(names)]}, names),
-        None,
-    )
+    shares = pd.DataFrame({"share": _chosen(table_format, data).mean(0)[: len(names)]}, names)
+    calibration = None
     if testing:
         (outcomes, nll, reliable), rest = testing.result(), data.take(tested)
-        facts |= _test_facts(table_format, data.take(~tested), rest, nll) | {
-            "held_out_fit_reliable": reliable
-        }
+        facts |= _test_facts(table_format, data.take(~tested), rest, nll)
+        facts["held_out_fit_reliable"] = reliable
         shares["held_out"] = _chosen(table_format, rest).mean(0)[: len(names)]
         shares["held_out_predicted"] = outcomes.mean(0)[: len(names)]
         calibration = _calibration(table_format, rest, outcomes)
-    draws, curves = summaries.population_draws(fitted, data.contexts[data.firsts()])
-    return Report(fitted, facts, shares, draws, curves, calibration, level)
+
+    def estimate_people() -> pd.DataFrame:
+        own = data if model.individual else None
+        found = predictions.estimate(key, fitted, contexts, own, level, _PERSON_DRAWS)
+        return pd.DataFrame({spec.person: keys}, dtype="str").join(found)
+
+    each = estimate_people if spec.person and (model.individual or spec.context) else None
+    return Report(fitted, facts, level, allow_unreliable, summary, table, each, shares, calibration)
 
 
-def clustered_error(values: NDArray[Any], people: NDArray[Any]) -> float:
+def clustered_error(values: Floats, people: Integers) -> float:
     """The standard error of the mean of `values`, when each person's may be correlated."""
     totals = pd.Series(values - values.mean()).groupby(people).sum().to_numpy()
     if len(totals) < 2:
@@ -135,7 +142,7 @@ def clustered_error(values: NDArray[Any], people: NDArray[Any]) -> float:
     return float(np.sqrt(totals @ totals * len(totals) / (len(totals) - 1)) / len(values))
 
 
-def _chosen(table_format: TableFormat, data: Answers) -> NDArray[Any]:
+def _chosen(table_format: TableFormat, data: Answers) -> Flags | Floats:
     """[R, K]: whether each option was chosen, or else the answer itself."""
     return (
         data.answers[:, None] == np.arange(len(table_format.options))
@@ -145,9 +152,9 @@ def _chosen(table_format: TableFormat, data: Answers) -> NDArray[Any]:
 
 
 def _test_facts(
-    table_format: TableFormat, trained: Answers, tested: Answers, nll: NDArray[Any]
-) -> dict[str, Any]:
-    facts = {
+    table_format: TableFormat, trained: Answers, tested: Answers, nll: Floats
+) -> dict[str, float]:
+    facts: dict[str, float] = {
         "held_out_people": len(tested.firsts()),
         "held_out_nll": round(float(nll.mean()), 4),
         "held_out_nll_error": round(clustered_error(nll, tested.people), 4),
@@ -161,7 +168,7 @@ def _test_facts(
     return facts
 
 
-def _calibration(table_format: TableFormat, data: Answers, outcomes: NDArray[Any]) -> pd.DataFrame:
+def _calibration(table_format: TableFormat, data: Answers, outcomes: Floats) -> pd.DataFrame:
     names, rows = [option.name for option in table_format.options] or ["answer"], []
     for name, predicted, observed in zip(
         names, outcomes.T, _chosen(table_format, data).T, strict=True

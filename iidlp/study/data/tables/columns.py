@@ -9,7 +9,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from iidlp.study.arrays import Flags, Floats, Integers
 
 _NO_NUMBER = ("", "na", "n/a", "nan", "null", "none", "#n/a", ".", "-")
 _NO_KEY = ("", "NA", "NaN", "#N/A", "NULL")
@@ -58,16 +60,16 @@ class Column:
     source: str
     header: str
     distinct: pd.Index  # numbers or stripped text
-    codes: NDArray[Any]  # [R], into `distinct`, or -1 for an empty cell
-    rows: NDArray[Any]  # [R], as the user would look them up
+    codes: Integers  # [R], into `distinct`, or -1 for an empty cell
+    rows: Integers  # [R], as the user would look them up
     marks: Marks = Marks()
 
-    def take(self, index: NDArray[Any]) -> "Column":
+    def take(self, index: Integers) -> "Column":
         """Some of the rows. An index of -1 gives an empty cell."""
         codes = np.where(index < 0, -1, self.codes[index])
         return dataclasses.replace(self, codes=codes, rows=self.rows[index])
 
-    def require(self, good: NDArray[Any], problem: str) -> None:
+    def require(self, good: Flags, problem: str) -> None:
         """Raises for the first row that is not `good`."""
         if not good.all():
             self.fail(int(np.argmin(good)), problem)
@@ -83,13 +85,13 @@ class Column:
         """One cell as it stands, or "" if it is empty."""
         return "" if self.codes[place] < 0 else text_of(self.distinct[self.codes[place]])
 
-    def where_text(self, test: Callable[[pd.Index], NDArray[np.bool_]]) -> NDArray[np.bool_]:
+    def where_text(self, test: Callable[[pd.Index], Flags]) -> Flags:
         """Which rows hold text that passes `test`, which is given the texts in lower case."""
         if self.distinct.dtype.kind in "iuf":
             return np.zeros(len(self.codes), bool)
         return self._by_row(test(self.distinct.str.lower()), False)
 
-    def rough_numbers(self) -> NDArray[np.float64]:
+    def rough_numbers(self) -> Floats:
         """The cells as numbers, with any comma as a decimal mark, and NaN where that fails."""
         values = self.distinct.astype("str").str.replace(",", ".")
         return self._by_row(pd.to_numeric(values, errors="coerce").to_numpy(float), np.nan)
@@ -108,7 +110,7 @@ class Column:
         """The cells as labels, with "" for an empty one."""
         return self._converted(label_of)
 
-    def flags(self) -> NDArray[Any]:
+    def flags(self) -> Flags:
         """The cells as yes or no. An empty one is no."""
         labels = self.labels()
         values = np.array([_FLAGS.get(label, -1) for label in labels.categories])[labels.codes]
@@ -123,7 +125,7 @@ class Column:
         digits = self.distinct.str.fullmatch(_LIKE_A_NUMBER)
         return 2 * self._by_row(digits, False).sum() >= filled.sum()
 
-    def numbers(self, needed: NDArray[Any] | bool = True) -> NDArray[Any]:
+    def numbers(self, needed: Flags | bool = True) -> Floats:
         """The cells as numbers. Those of rows that are not `needed` may be missing, as NaN."""
         values, blank = self.distinct, np.zeros(len(self.distinct), bool)
         if values.dtype.kind not in "iuf":
@@ -156,7 +158,8 @@ class Column:
         )
         return texts.str.replace(",", ".") if self.marks.decimal == "," else texts
 
-    def _by_row(self, values: Any, empty: Any) -> NDArray[Any]:
+    def _by_row(self, values: ArrayLike, empty: float) -> NDArray[Any]:
+        """Each row's entry of `values`, which are of any type and one for each distinct cell."""
         return np.append(np.asarray(values), empty)[self.codes]
 
     def _converted(self, convert: Callable[[object], str]) -> pd.Categorical:
@@ -191,7 +194,7 @@ class Table:
         """Where the columns come from."""
         return " with ".join(dict.fromkeys(column.source for column in self.columns.values()))
 
-    def take(self, index: NDArray[Any]) -> "Table":
+    def take(self, index: Integers) -> "Table":
         """Some of the rows, by their places."""
         return Table({name: column.take(index) for name, column in self.columns.items()})
 
@@ -207,7 +210,7 @@ class Table:
         """Each row's keys."""
         return pd.MultiIndex.from_arrays([self[name].identifiers() for name in names])
 
-    def groups(self, names: Iterable[str]) -> NDArray[Any]:
+    def groups(self, names: Iterable[str]) -> Integers:
         """A number for each row's keys, counted from 0 in order of appearance."""
         index = self.index(names)
         return pd.factorize(np.ravel_multi_index(index.codes, index.levshape))[0]
@@ -216,7 +219,7 @@ class Table:
         """Raises if two rows have the same keys."""
         self[names[-1]].require(~self.index(names).duplicated(), "is in an earlier row too")
 
-    def look_up(self, names: list[str], other: "Table") -> NDArray[Any]:
+    def look_up(self, names: list[str], other: "Table") -> Integers:
         """For each row, the place of the one row of `other` that has the same keys."""
         other.require_unique(names)
         places = other.index(names).get_indexer(self.index(names))

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from iidlp.study.arrays import Flags
 from iidlp.study.data.tables.columns import Column, header_of, text_of
 
 TOP_ROWS = 100
@@ -134,7 +134,7 @@ def require_no_totals(columns: Sequence[Column]) -> None:
         _refuse(columns[0], place, "looks like a total of other rows: delete it")
 
 
-def _adds_up(column: Column, place: int, ordinary: NDArray[np.bool_], rounding: float) -> bool:
+def _adds_up(column: Column, place: int, ordinary: Flags, rounding: float) -> bool:
     """Whether a cell is the sum of the `ordinary` cells, or given some `rounding` their mean."""
     if _kind(column.text_at(place)) != "0":
         return False

@@ -67,6 +67,7 @@ class FitRecord(NamedTuple):
     last_answer: int  # the number of the latest answer that it has seen
     answers: int
     reliable: bool
+    effort: int  # 0 for a fit that format 1 stored
     digest: str
 
 
@@ -82,6 +83,7 @@ class Counts(NamedTuple):
 
 
 _ASK_COLUMNS = Ask._fields.index("answer")  # The fields before this one are the table `asks`.
+_RECENT_FITS = 2  # that passed, and as many that failed
 _FITS = f"SELECT {', '.join(FitRecord._fields)} FROM fits"
 
 
@@ -212,9 +214,17 @@ def first_fit(connection: Connection) -> FitRecord:
 
 
 def latest_fit(connection: Connection) -> FitRecord:
-    """The fit that has seen the most."""
-    query = f"{_FITS} ORDER BY last_answer DESC, fit LIMIT 1"
+    """The fit that has seen the most. Of several, one that passed, or else the most thorough."""
+    query = f"""{_FITS} WHERE last_answer = (SELECT max(last_answer) FROM fits)
+        ORDER BY reliable DESC, CASE WHEN reliable THEN 0 ELSE effort END DESC, fit LIMIT 1"""
     return FitRecord(*connection.execute(query).fetchone())
+
+
+def fit_in_use(connection: Connection) -> FitRecord:
+    """The reliable fit that has seen the most, or else the first."""
+    query = f"{_FITS} WHERE reliable = 1 ORDER BY last_answer DESC, fit LIMIT 1"
+    row = connection.execute(query).fetchone()
+    return FitRecord(*row) if row else first_fit(connection)
 
 
 def model(connection: Connection, fit: FitRecord) -> bytes | None:
@@ -223,10 +233,23 @@ def model(connection: Connection, fit: FitRecord) -> bytes | None:
     return next((saved for (saved,) in connection.execute(query, (fit.fit, fit.digest))), None)
 
 
-def add_fit(connection: Connection, saved: bytes, last: int, answers: int, reliable: bool) -> None:
-    """Stores a fit to so many `answers`, the latest of which has the number `last`."""
-    values = last, answers, reliable, now(), schema.digest_of(saved), saved
-    connection.execute("INSERT INTO fits VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
+def add_fit(
+    connection: Connection, saved: bytes, last: int, answers: int, reliable: bool, effort: int
+) -> None:
+    """Stores a fit to so many `answers`, the latest of which has the number `last`.
+
+    A model takes up to megabytes. So older ones are dropped, but for those whose number is a power
+    of two, those of format 1, and the few that another process may be about to read.
+    """
+    values = last, answers, reliable, effort, now(), schema.digest_of(saved), saved
+    connection.execute("INSERT INTO fits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
+    recent = f"""SELECT fit FROM fits WHERE reliable = ?
+        ORDER BY last_answer DESC, effort DESC LIMIT {_RECENT_FITS}"""
+    connection.execute(
+        f"""UPDATE fits SET model = NULL WHERE model NOTNULL AND effort AND fit & (fit - 1)
+        AND fit NOT IN ({recent}) AND fit NOT IN ({recent}) AND fit NOT IN (?, ?)""",
+        (True, False, fit_in_use(connection).fit, latest_fit(connection).fit),
+    )
 
 
 def state(connection: Connection, rule: str) -> bytes | None:

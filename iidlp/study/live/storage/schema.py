@@ -19,8 +19,8 @@ _STATEMENTS = (
         person TEXT, question TEXT NOT NULL, design TEXT NOT NULL, cells TEXT NOT NULL)""",
     """CREATE TABLE fits (
         fit INTEGER PRIMARY KEY, last_answer INTEGER NOT NULL, answers INTEGER NOT NULL,
-        reliable INTEGER NOT NULL, fitted_at TEXT NOT NULL, digest TEXT NOT NULL,
-        model BLOB NOT NULL)""",
+        reliable INTEGER NOT NULL, effort INTEGER NOT NULL, fitted_at TEXT NOT NULL,
+        digest TEXT NOT NULL, model BLOB)""",
     """CREATE TABLE asks (
         ask INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, period INTEGER NOT NULL,
         person TEXT NOT NULL REFERENCES people, context TEXT NOT NULL,
@@ -32,6 +32,7 @@ _STATEMENTS = (
         answered_at TEXT, answer_cells TEXT NOT NULL)""",
     "CREATE TABLE policies (rule TEXT PRIMARY KEY, state BLOB NOT NULL)",
     "CREATE INDEX fits_by_last_answer ON fits (last_answer DESC, fit)",
+    "CREATE INDEX good_fits ON fits (reliable, last_answer DESC, fit)",
     "CREATE INDEX asks_by_person ON asks (person)",
     "CREATE INDEX asks_by_period ON asks (period)",
     "CREATE INDEX answers_by_ask ON answers (ask)",
@@ -42,12 +43,13 @@ _STATEMENTS = (
 )
 
 # Format 1's tables, each read in the columns of format 2. An ask's id stays its number, since
-# proposals that hold those numbers may still be out.
+# proposals that hold those numbers may still be out. Its fits get an effort of 0, so that one that
+# failed is made again.
 _FROM_FORMAT_1 = {
     "study": "rule, seed, pilot",
     "people": "person, context",
     "questions": "person, question, design, cells",
-    "fits": "fit, last_answer, answers, reliable, fitted_at, model",
+    "fits": "fit, last_answer, answers, reliable, 0, fitted_at, model",
     "asks": """ask, CAST(ask AS TEXT), period, person, context, question, design, cells, rule,
         fit, score, asked_at, 0, 0""",
     "answers": "number, ask, answer, answered_at, '{}'",

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from iidlp.study.arrays import Flags, Floats, Integers
 from iidlp.study.data import encoding as encodings
 from iidlp.study.data import layouts
 from iidlp.study.data.answers import Answers
@@ -42,12 +42,12 @@ def loads(texts: Iterable[str]) -> list[Any]:
     return msgspec.json.decode(f"[{','.join(texts)}]")
 
 
-def design_texts(designs: NDArray[Any]) -> list[str]:
+def design_texts(designs: Floats) -> list[str]:
     """Designs [R, V] as they are stored."""
     return list(map(dumps, (designs + 0.0).tolist()))
 
 
-def identities(designs: NDArray[Any]) -> list[bytes]:
+def identities(designs: Floats) -> list[bytes]:
     """Keys that are equal for two of the designs [R, V] if they are the same question.
 
     Single precision forgives the last digits, which change when a table is saved and read again.
@@ -73,7 +73,7 @@ def context_table(contexts: Sequence[str]) -> Table:
     return table_files.read(frame, "the study", [], ".")
 
 
-def encode(encoding: Encoding, contexts: Sequence[str]) -> NDArray[Any]:
+def encode(encoding: Encoding, contexts: Sequence[str]) -> Floats:
     """Stored contexts as features [R, F]. They were cleaned and checked when they were stored."""
     codes, distinct = pd.factorize(np.array(contexts, object))
     rows, width = loads(distinct), sum(covariate.width for covariate in encoding)
@@ -118,8 +118,8 @@ def read_questions(table_format: TableFormat, source: Source) -> list[Question]:
 class Offer(NamedTuple):
     """One person's candidates."""
 
-    places: NDArray[Any]  # among all the candidates
-    fresh: NDArray[Any]  # whether each is new to the person
+    places: Integers  # among all the candidates
+    fresh: Flags  # whether each is new to the person
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,8 +127,8 @@ class Candidates:
     """D questions, among which nobody has the same design twice."""
 
     questions: list[Question]
-    designs: NDArray[Any]  # [D, V]
-    offers: dict[str | None, NDArray[Any]]  # each person's places, or under None everyone's
+    designs: Floats  # [D, V]
+    offers: dict[str | None, Integers]  # each person's places, or under None everyone's
     ranks: dict[tuple[str | None, bytes], int]  # where in an offer a design's identity stands
 
     @classmethod
