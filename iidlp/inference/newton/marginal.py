@@ -1,155 +1,250 @@
 """Each person's likelihood with their random effects integrated out, and its derivatives.
 
-The integral is by importance sampling from a Student's t that follows the person's posterior.
-Without random effects it is the plain likelihood. Every function here takes one block of a panel.
+Derivatives are in a person's *local* coordinates: the F outputs that have no effects, then entries
+of the matrix [α | A] that moves the other E outputs by L (α + A z). With h = Lᵀ∇ log-likelihood,
+the gradient in that matrix is the posterior mean of h [1, z]ᵀ. Its noise is cancelled by the
+control variate h - z, whose mean is zero, so that it is small whether people answered much or
+little. The second derivative is taken with the outputs held still. That makes it a posterior
+covariance, which needs no second derivative of the behaviour in the outputs that have effects.
 """
 
-import math
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
+import numpy as np
 
 from iidlp.base import rows
-from iidlp.base.types import Array, Key, Tree
-from iidlp.inference.target import Target
-from iidlp.models.likelihood import log_mean
-from iidlp.models.panel import Panel
-from iidlp.population.base import Coefficients
-from iidlp.population.effects.centring import Anchor, person_terms
+from iidlp.base.types import Array, Hidden, Tree
+from iidlp.inference.newton.proposals import Mixture, Proposal, root_and_inverse
+from iidlp.inference.newton.windows import Window
+from iidlp.models import answers
+from iidlp.models.behaviour import Behaviour
+from iidlp.population.base import Population
+from iidlp.population.effects.covariance import CovariancePrior
 
-_FREEDOM = 8  # of the proposal's t distribution: a logit leaves one tail as wide as the prior's
-_log_mean = jax.vmap(log_mean, 1)
-
-
-class Proposal(NamedTuple):
-    """The posterior moments of each person's E standardised random effects."""
-
-    mean: Array  # [N, E]
-    covariance: Array  # [N, E, E]
+_EASIEST = 0.05  # the least variance of a person's weights that points are shared out by
 
 
-class Block(NamedTuple):
-    """Some people's answers, and the points at which their integrals are evaluated."""
+class Terms(NamedTuple):
+    """The log-likelihoods of a window's people, in D local coordinates."""
 
-    target: Target
-    panel: Panel
-    features: Array  # [F, chunks]
-    anchor: Anchor
-    proposal: Proposal
-    points: Array  # [M, E, N]
-    log_density: Array  # [M, N], of the points under the proposal
+    value: Array  # [n]
+    gradient: Array  # [n, D]
+    hessian: Array  # [n, D, D]
+    value_error: Array  # [n], half the difference between two independent halves of the points
+    gradient_error: Array  # [n, D], the same
+    slopes: Array  # [chunks, P], the posterior mean of each chunk's gradient in its outputs
+    bends: Array  # [chunks, B, P], and of rows of its Hessian: the F, or if contexts vary all
 
-    @classmethod
-    def of(
-        cls,
-        key: Key,
-        target: Target,
-        panel: Panel,
-        proposal: Proposal,
-        at: Coefficients,
-        count: int,
-    ) -> "Block":
-        """Draws `count` points in antithetic pairs, anchored `at` some coefficients."""
-        features = target.population.features(panel.context)
-        variance = jnp.diagonal(proposal.covariance, axis1=1, axis2=2).T
-        outputs = target.population.outputs(at.weights, features)
-        anchor = Anchor(outputs, at.covariance[:, None], (1 - variance).clip(0))
-        if not len(variance):
-            points = jnp.zeros((1, *variance.shape))
-            return cls(target, panel, features, anchor, proposal, points, points.sum(1))
-        noise, log_density = _student_pairs(key, count // 2, *variance.shape)
-        root = jnp.linalg.cholesky(proposal.covariance).transpose(1, 2, 0)
-        points = proposal.mean.T + jnp.sum(root * noise[:, None], 2)
-        log_density -= jnp.log(jnp.diagonal(root)).sum(1)
-        return cls(target, panel, features, anchor, proposal, points, log_density)
 
-    def integrate(self, outputs: Array, covariance: Array) -> tuple[Array, Array, Array]:
-        """Each person's log-marginal [N], and the points' shares [M, N] and scores [M, E, N]."""
-        fixed = self.target.model.behaviour, self.target.population, self.panel, self.anchor
+class _Sums(NamedTuple):
+    """Weighted sums over the points so far, relative to the largest weight."""
 
-        def one(point: Array) -> tuple[Array, Array]:
-            scores, prior, likelihood = person_terms(*fixed, outputs, covariance, point)
-            return prior + self.panel.by_person(likelihood, len(prior)), scores
+    top: Array  # [n], its logarithm
+    squares: Array  # [n], of the weights
+    moments: Array  # [2, n, Y, Y], of y = [1, z, h, the gradient in the F], for each half
+    products: Array  # [n, D, D], of the two forms of the gradient
+    slopes: Array
+    bends: Array
 
-        joint, scores = jax.vmap(one)(self.points)
-        ratios = joint - self.log_density
-        values = whole = _log_mean(ratios)
-        if len(ratios) > 1:
-            # The logarithm of a mean of M terms errs by c / M, and so that of half of them by twice
-            # as much. An error that all people share would outweigh a large fit's uncertainty.
-            halves = [_log_mean(ratios[first::2]) for first in (0, 1)]
-            values = 2 * whole - (halves[0] + halves[1]) / 2
-        answered = self.panel.by_person(self.panel.share, len(whole)) > 0
-        return jnp.where(answered, values, 0), jnp.exp(ratios - whole) / len(ratios), scores
 
-    def evaluate(self, at: Coefficients) -> tuple[Array, Proposal]:
-        """The log-marginals [N] at other coefficients, and a proposal that suits those."""
-        outputs = self.target.population.outputs(at.weights, self.features)
-        values, shares, scores = self.integrate(outputs, at.covariance[:, None])
-        mean = jnp.sum(shares[:, None] * scores, 0)
-        offsets = scores - mean
-        scatter = jnp.sum(shares[:, None, None] * offsets[:, None] * offsets[:, :, None], 0)
-        # Few points with any weight say little about the covariance, so part of the old one stays.
-        effective = 1 / jnp.sum(shares**2, 0)[:, None, None]
-        kept = (len(mean) + 1) / (len(mean) + 1 + effective)
-        old = self.proposal.covariance
-        covariance = (1 - kept) * (scatter.T + old / effective / 2) + kept * old
-        return values, Proposal(mean.T, covariance + 1e-6 * jnp.eye(len(mean)))
+def entries(effects: CovariancePrior) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and the columns [Q] of the free entries of L: its diagonal, then any below it."""
+    count = len(effects.outputs)
+    below = np.tril_indices(count if effects.size > count else 0, -1)
+    return np.r_[np.arange(count), below[0]], np.r_[np.arange(count), below[1]]
 
-    def derivatives(self, weights: Tree) -> tuple[Array, Array, Array]:
-        """At the anchor: the log-marginals, and their sum's gradient and Gauss-Newton matrix.
 
-        Both are in the flattened weights followed by the covariance's parameters.
+class Likelihoods(NamedTuple):
+    """The likelihoods of a window's people, as functions of their outputs."""
+
+    behaviour: Behaviour
+    population: Population
+    window: Window
+    outputs: Array  # [P, chunks], without effects
+    varying: bool
+
+    @property
+    def fixed(self) -> np.ndarray:
+        """The places of the F outputs that have no effects."""
+        return np.setdiff1d(np.arange(len(self.outputs)), self.population.effects.outputs)
+
+    def plain(self) -> Terms:
+        """Without random effects."""
+        value, slopes, bends = (x[..., 0] for x in self._derivatives(self.outputs[..., None]))
+        value, gradient, hessian = map(self.window.by_person, (value, slopes, bends))
+        return Terms(value, gradient, hessian, 0 * value, 0 * gradient, slopes, bends)
+
+    def integrated(
+        self, root: Array, proposal: Proposal, shifts: Array, batches: Array, size: int
+    ) -> tuple[Terms, Proposal]:
+        """By importance sampling, and a better proposal.
+
+        Args:
+            root: L [E, E].
+            proposal: For the window's people.
+            shifts: [2, n, E + 1] random bits, which make each half of the points independent.
+            batches: How many batches of `size` points each half has.
+            size: M.
         """
-        count, size, people = (
-            len(self.anchor.outputs),
-            len(self.anchor.covariance),
-            self.points.shape[2],
+        window, mixture, count = self.window, Mixture.of(proposal), len(root)
+        precision = mixture.inverse.mT @ mixture.inverse
+        # Regressing h on h - z gives these shares of h and z, whose blend has the least variance.
+        inverse = root_and_inverse(precision + proposal.roughness)[1]
+        free = inverse.mT @ inverse
+        blend = jnp.concatenate([jnp.eye(count) - free, free], 2)
+        effects, (row, column) = self.population.effects.outputs, self._local()
+
+        def add(number: Array, sums: _Sums) -> _Sums:
+            scores, logs = mixture.points(shifts[number % 2], number // 2, size)
+            moves = jnp.einsum("ef,nfm->enm", root, window.on_chunks(scores))
+            outputs = jnp.broadcast_to(self.outputs[..., None], (len(self.outputs), *logs.shape))
+            value, slopes, bends = self._derivatives(rows.add(outputs, effects, moves))
+            logs += window.by_person(value)
+            top = jnp.maximum(sums.top, logs.max(1))
+            weights, old = jnp.exp(logs - top[:, None]), jnp.exp(sums.top - top)
+            counts = window.on_chunks(weights)[:, None] > 0
+            slopes = jnp.where(counts, slopes, 0)
+            own = window.by_person(slopes)
+            padded = jnp.pad(scores, [(0, 0), (1, 0), (0, 0)], constant_values=1)
+            pulls = jnp.einsum("fe,nfm->nem", root, own[:, np.array(effects)])
+            y = jnp.concatenate([padded, pulls, own[:, self.fixed]], 1)
+            blended, centred = (
+                jnp.concatenate([own[:, self.fixed], left[:, row] * padded[:, column]], 1)
+                for left in (blend @ y[:, 1 : 1 + 2 * count], scores)
+            )
+
+            def on_chunks(total: Array, values: Array) -> Array:
+                kept = jnp.expand_dims(window.on_chunks(old), range(1, total.ndim))
+                return kept * total + jnp.einsum(
+                    "n...m,nm->n...", values, window.on_chunks(weights)
+                )
+
+            half = (jnp.arange(2) == number % 2)[:, None, None, None]
+            return _Sums(
+                top=top,
+                squares=old**2 * sums.squares + jnp.sum(weights**2, 1),
+                moments=old[:, None, None] * sums.moments + half * (y * weights[:, None] @ y.mT),
+                products=old[:, None, None] * sums.products
+                + blended * weights[:, None] @ centred.mT,
+                slopes=on_chunks(sums.slopes, slopes) if self.varying else sums.slopes,
+                bends=on_chunks(sums.bends, jnp.where(counts[:, None], bends, 0)),
+            )
+
+        people, outputs = len(window.who), len(self.outputs)
+        width, local = 1 + count + outputs, len(self.fixed) + len(row)
+        shapes = (), (2, width, width), (local, local), (outputs,), (len(self._bent), outputs)
+        squares, moments, *rest = (jnp.zeros((people, *shape)) for shape in shapes)
+        start = _Sums(squares + answers.IMPOSSIBLE, squares, moments.swapaxes(0, 1), *rest)
+        sums = jax.lax.fori_loop(0, 2 * batches, add, start)
+        points = 2 * batches * size
+        return self._terms(sums, blend, points), _adapted(proposal, sums, precision, points)
+
+    def _terms(self, sums: _Sums, blend: Array, points: Array) -> Terms:
+        (row, column), count, fixed = self._local(), blend.shape[1], len(self.fixed)
+        halves = sums.moments[..., 0, 0]
+        total = halves.sum(0)
+        both = jnp.concatenate([sums.moments, sums.moments.sum(0)[None]])[..., : 1 + count]
+        both /= jnp.maximum(both[..., :1, :1], 1e-30)
+        held = blend[..., :count]
+        blended = blend @ both[..., 1 : 1 + 2 * count, :]
+        pulls = blended - jnp.pad(held, [(0, 0), (0, 0), (1, 0)])
+        scores = both[2, :, : 1 + count]
+
+        def local(matrix: Array, slopes: Array) -> Array:
+            return jnp.concatenate([slopes, matrix[..., row, column]], -1)
+
+        slopes = both[..., 1 + 2 * count :, 0]
+        gradients = local(pulls, slopes)
+        means = local(blended[2], slopes[2]), local(scores[:, 1:], slopes[2])
+        covariance = sums.products / total[:, None, None] - means[0][..., None] * means[1][:, None]
+        (i, j), (k, m) = (row[:, None], column[:, None]), (row, column)
+        direct = -(
+            (j - 1 == k) * blended[2][:, i, m]
+            + (m > 0) * pulls[2][:, k, j] * held[:, m - 1, i]
+            + held[:, k, i] * scores[:, j, m]
         )
-        flat, unravel = ravel_pytree(weights)
-
-        def network(flat: Array, features: Array) -> Array:
-            return self.target.population.outputs(unravel(flat), features)
-
-        outputs, pull_back = jax.vjp(lambda flat: network(flat, self.features), flat)
-
-        def total(outputs: Array, shift: Array) -> tuple[Array, Array]:
-            moved = outputs + jax.vmap(self.panel.on_chunks)(shift[:count])
-            values = self.integrate(moved, self.anchor.covariance + shift[count:])[0]
-            return values.sum(), values
-
-        # People are independent, so one direction gives a row of every person's own Hessian.
-        still = jnp.zeros((count + size, people))
-        ((by_chunk, by_person), values), bend = jax.linearize(
-            lambda shift: jax.grad(total, (0, 1), has_aux=True)(outputs, shift), still
+        shares = self.window.on_chunks(1 / total)
+        bends = sums.bends * shares[:, None, None]
+        among = self.window.by_person(bends)[:, np.isin(self._bent, self.fixed)][..., self.fixed]
+        hessian = jnp.block(
+            [
+                [among + covariance[:, :fixed, :fixed], covariance[:, :fixed, fixed:]],
+                [covariance[:, :fixed, fixed:].mT, direct + covariance[:, fixed:, fixed:]],
+            ]
         )
-        curvature = -jax.lax.map(
-            lambda direction: bend(still + direction[:, None])[0][1], jnp.eye(len(still))
+        # The log of a mean is biased by half its variance. A bias that all people share would
+        # outweigh a large fit's uncertainty, so the halves' difference corrects it.
+        error, gradient_error = (halves[0] - halves[1]) / total, (gradients[0] - gradients[1]) / 2
+        return Terms(
+            value=sums.top + jnp.log(total / points) + error**2 / 2,
+            gradient=gradients[2] + error[:, None] * gradient_error,
+            hessian=hessian,
+            value_error=error,
+            gradient_error=gradient_error,
+            slopes=sums.slopes * shares[:, None],
+            bends=bends,
         )
-        centres = self.panel.by_person((self.features * self.panel.share).T, people)
-        slopes = jax.vmap(jax.jacrev(lambda w, x: network(w, x[:, None])[:, 0]), (None, 0), 1)(
-            flat, centres
-        )  # [P, N, weights]
-        slopes = jnp.pad(slopes, [(0, size), (0, 0), (0, size)])
-        slopes = slopes.at[count:, :, len(flat) :].set(jnp.eye(size)[:, None])
-        if len(still) <= 2 * rows.FEW:
-            bent = jnp.sum(curvature[..., None] * slopes, 1)
+
+    @property
+    def _bent(self) -> np.ndarray:
+        return np.arange(len(self.outputs)) if self.varying else self.fixed
+
+    def _local(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the columns of the free entries of [α | A]."""
+        effects = self.population.effects
+        (row, column), count = entries(effects), len(effects.outputs)
+        return np.r_[np.arange(count), row], np.r_[np.zeros(count, int), column + 1]
+
+    def _derivatives(self, outputs: Array) -> tuple[Array, Array, Array]:
+        """At `outputs` [P, n, M]: log-likelihoods [n, M], slopes [n, P, M], bends [n, B, P, M]."""
+
+        def along(direction: Array) -> tuple[tuple[Array, Array], Array]:
+            change = jnp.broadcast_to(direction[:, None, None], outputs.shape)
+            first, (_, bend) = jax.jvp(self._value_and_slopes, (outputs,), (change,))
+            return first, bend
+
+        if len(self._bent):
+            directions = jnp.eye(len(outputs))[self._bent]
+            (value, slopes), bends = jax.vmap(along, out_axes=(None, 0))(directions)
         else:
-            bent = jnp.einsum("pqn,qnw->pnw", curvature, slopes, precision="highest")
-        matrix = jnp.einsum("pnv,pnw->vw", slopes, bent, precision="highest")
-        gradient = jnp.concatenate([pull_back(by_chunk)[0], by_person[count:].sum(1)])
-        return values, gradient, matrix
+            (value, slopes), bends = self._value_and_slopes(outputs), jnp.zeros((0, *outputs.shape))
+        value = jnp.where(jnp.isnan(value), -jnp.inf, value)
+        return value, slopes.swapaxes(0, 1), jnp.moveaxis(bends, 2, 0)
+
+    def _value_and_slopes(self, outputs: Array) -> tuple[Array, Array]:
+        one = jax.value_and_grad(functools.partial(answers.log_likelihood, self.behaviour))
+        each = jax.vmap(jax.vmap(one, (0, None, None)), (0, -1, -1))
+        hidden, pull_back = jax.vjp(self.population.constrain, outputs)
+
+        def add(totals: tuple[Array, Hidden], row: Tree) -> tuple[tuple[Array, Hidden], None]:
+            design, answer, live = row
+
+            def plus(total: Array, term: Array) -> Array:
+                return total + jnp.where(jnp.expand_dims(live, range(1, term.ndim)), term, 0)
+
+            return jax.tree.map(plus, totals, each(hidden, design, answer)), None
+
+        panel, zeros = self.window.panel, jax.tree.map(jnp.zeros_like, (outputs[0], hidden))
+        (value, slopes), _ = jax.lax.scan(add, zeros, (panel.design, panel.answer, panel.live))
+        return value, pull_back(slopes)[0]
 
 
-def _student_pairs(key: Key, pairs: int, size: int, people: int) -> tuple[Array, Array]:
-    """Antithetic draws [2 pairs, E, N], and their log-density plus E/2 log 2π, like the prior's."""
-    normal_key, radius_key = jax.random.split(key)
-    half = _FREEDOM // 2
-    levels = 1 - jax.random.uniform(radius_key, (half, pairs, 1, people))
-    noise = jax.random.normal(normal_key, (pairs, size, people))
-    noise *= jax.lax.rsqrt(-jnp.log(levels.prod(0)) / half + 1e-9)
-    noise = jnp.concatenate([noise, -noise])
-    constant = math.lgamma(half + size / 2) - math.lgamma(half) - size / 2 * math.log(half)
-    return noise, constant - (half + size / 2) * jnp.log1p(jnp.sum(noise**2, 1) / _FREEDOM)
+def _adapted(proposal: Proposal, sums: _Sums, precision: Array, points: Array) -> Proposal:
+    count, moments = precision.shape[1], sums.moments.sum(0)
+    effective = moments[:, 0, 0] ** 2 / sums.squares
+    moments = moments[:, : 1 + 2 * count, : 1 + 2 * count] / moments[:, :1, :1]
+    mean = moments[:, 1:, 0]
+    covariance = moments[:, 1:, 1:] - mean[..., None] * mean[:, None]
+    eye = jnp.broadcast_to(jnp.eye(count), precision.shape)
+    residual = jnp.concatenate([precision - eye, eye], 2)
+    new = proposal.adapted(mean[:, :count], covariance[:, :count, :count], effective)._replace(
+        roughness=(proposal.roughness + residual @ covariance @ residual.mT) / 2,
+        difficulty=jnp.sqrt(jnp.maximum(points / effective - 1, _EASIEST)),
+    )
+    sound = jnp.isfinite(jnp.sum(new.covariance + new.roughness, (1, 2)) + new.difficulty)
+    return jax.tree.map(
+        lambda a, b: jnp.where(jnp.expand_dims(sound, range(1, a.ndim)), a, b), new, proposal
+    )
