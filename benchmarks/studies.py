@@ -1,6 +1,6 @@
-"""Times a live study's next question, and `iidlp fit` on large tables.
+"""Times a live study's next question and its refit, and `iidlp fit` on large tables.
 
-python -m benchmarks.studies [--parts=ask,fit] [--behaviours=...] [--sizes=100000,1000000]
+python -m benchmarks.studies [--parts=ask,fit,refit] [--behaviours=...] [--sizes=100000,1000000]
 """
 
 import json
@@ -19,7 +19,7 @@ from experiments import simulated
 from iidlp import study
 from iidlp.cli import runtime
 
-_PARTS = flags.DEFINE_list("parts", ["ask", "fit"], "What to time.")
+_PARTS = flags.DEFINE_list("parts", ["ask", "fit", "refit"], "What to time.")
 _BEHAVIOURS = flags.DEFINE_list("behaviours", list(simulated.CASES), "Which simulated cases.")
 _SIZES = flags.DEFINE_list("sizes", ["100000", "1000000"], "Answers in each large table.")
 _FORM = flags.DEFINE_enum("form", "linear", ["linear", "network"], "Of the large fits.")
@@ -47,6 +47,35 @@ def next_question(name: str, folder: Path) -> dict[str, object]:
         "record": np.median(record),
     }
     return {"behaviour": name, **timings, "first ask, s": seconds[0][0]}
+
+
+def refits(folder: Path) -> list[dict[str, object]]:
+    """Seconds of `Study.refit` for a mixed logit of 10 coefficients, as it grows to 1,000 answers.
+
+    Each person chooses 10 times among three options. The first refit compiles.
+    """
+    random, names = np.random.default_rng(0), [f"x{number}" for number in range(10)]
+    options = {option: {name: f"{name}_{option}" for name in names} for option in "abc"}
+    columns = [column for option in options.values() for column in option.values()]
+    live = study.Study.create(
+        folder / "conjoint.db",
+        spec={"behaviour": "multinomial_logit", "options": options},
+        people=pd.DataFrame({"person": [0]}),
+        questions=pd.DataFrame(random.integers(2, size=(200, 30)), columns=columns),
+        rule="random",
+    )
+    worths, rows = random.normal(np.linspace(-1.5, 1.5, 10), 0.8, (100, 10)), []
+    for cohort in np.split(np.arange(100), [70, 80, 90]):
+        asked = live.propose(pd.DataFrame({"person": cohort}), count=10, refit=False)
+        attributes = asked[columns].to_numpy(float).reshape(-1, 3, 10)
+        utilities = np.einsum("rka,ra->rk", attributes, worths[asked["person"].astype(int)])
+        chosen = np.argmax(utilities + random.gumbel(size=utilities.shape), 1)
+        live.record(asked.assign(answer=np.array(list(options))[chosen]))
+        began = time.perf_counter()
+        facts = live.refit().verdict.facts()
+        size = {"answers": live.status()["answered"], "MB": live.path.stat().st_size / 1e6}
+        rows.append(size | {"seconds": time.perf_counter() - began} | facts)
+    return rows
 
 
 def large_fit(name: str, size: int, folder: Path) -> dict[str, object]:
@@ -94,6 +123,8 @@ def main(argv: list[str]) -> None:
                 for size in _SIZES.value
             ]
             print(pd.DataFrame(rows).to_markdown(index=False, floatfmt=".2f"), end="\n\n")
+        if "refit" in _PARTS.value:
+            print(pd.DataFrame(refits(Path(name))).to_markdown(index=False), end="\n\n")
         if "ask" in _PARTS.value:
             rows = [next_question(one, Path(name)) for one in _BEHAVIOURS.value]
             print(pd.DataFrame(rows).to_markdown(index=False, floatfmt=".1f"))

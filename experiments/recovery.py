@@ -25,7 +25,8 @@ def _one_fit(folder: Path, name: str, seed: int) -> pd.DataFrame:
     if not (path := folder / f"{name}.{_PEOPLE.value}x{_ANSWERS.value}.{seed}.parquet").exists():
         case = simulated.CASES[name]
         table = case.table(seed, _PEOPLE.value, _ANSWERS.value)
-        report, truth = study.fit(case.spec, table, held_out=0, seed=seed), case.quantities()
+        report = study.fit(case.spec, table, held_out=0, seed=seed, allow_unreliable=True)
+        truth = case.quantities()
         rows = report.estimates.loc[list(truth)].assign(truth=list(truth.values())).reset_index()
         table_files.write(
             rows.assign(behaviour=name, seed=seed, reliable=report.facts["reliable"]), path

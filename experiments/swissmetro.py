@@ -1,4 +1,4 @@
-"""The textbook logit on the Swissmetro survey, and what context and individual deviations add.
+"""The textbook logit on the Swissmetro survey, and what covariates and random effects add.
 
 python -m experiments.swissmetro SWISSMETRO.dat [--workdir=DIR] [--splits=5]
 """
@@ -40,8 +40,8 @@ MIXED = LOGIT | {
 }
 _MODELS = {
     "logit": LOGIT,
-    "deviations": MIXED | {"context": [], "categories": []},
-    "context and deviations": MIXED,
+    "random effects": MIXED | {"context": [], "categories": []},
+    "covariates and random effects": MIXED,
 }
 
 
@@ -53,7 +53,7 @@ def textbook_rows(path: str) -> pd.DataFrame:
 
 
 def _nll(model: study.FittedModel, rows: pd.DataFrame) -> np.ndarray:
-    """Of each answer on its own, for strangers: nothing is learnt from a person's other answers."""
+    """Of each answer on its own, for new respondents: nothing is learnt from a person's other answers."""
     chances = model.predict(rows).filter(regex="^p_").to_numpy()
     return -np.log(chances[np.arange(len(rows)), rows["CHOICE"] - 1])
 
@@ -84,7 +84,7 @@ def main(argv: list[str]) -> None:
     table = {n: {"NLL": cell(v), "minus the logit": cell(v - nll["logit"])} for n, v in nll.items()}
     parts = [
         f"Log-likelihood of {len(rows)} answers: {report.facts['log_likelihood']:.3f}",
-        report.estimates.xs("typical", level="quantity").to_markdown(floatfmt=".5f"),
+        report.table.xs("typical", level="quantity").to_markdown(floatfmt=".5f"),
         f"NLL per answer of {len(set(clusters))} held-out people, ± clustered standard error:",
         pd.DataFrame(table).T.to_markdown(),
     ]
