@@ -53,7 +53,7 @@ def textbook_rows(path: str) -> pd.DataFrame:
 
 
 def _nll(model: study.FittedModel, rows: pd.DataFrame) -> np.ndarray:
-    """Of each answer on its own, for new respondents: nothing is learnt from a person's other answers."""
+    """Of each answer on its own: nothing is learnt from the person's other answers."""
     chances = model.predict(rows).filter(regex="^p_").to_numpy()
     return -np.log(chances[np.arange(len(rows)), rows["CHOICE"] - 1])
 

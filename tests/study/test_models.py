@@ -119,6 +119,14 @@ def test_an_option_that_nobody_chose_has_only_a_limit(tmp_path):
     assert f"below {taxi['upper']:.4g}" in (tmp_path / "report.md").read_text()
 
 
+def test_a_redundant_constant_is_named():
+    options = {"bus": {"is_bus": "one"}, "walk": {"is_walk": 1}, "taxi": {"is_bus": 1}}
+    spec = {"behaviour": "multinomial_logit", "inference": "maximum_likelihood", "options": options}
+    rows = pd.DataFrame({"one": 1, "answer": ["bus", "walk", "taxi", "walk"] * 50})
+    with pytest.warns(iidlp.SamplingWarning, match="do not identify the level of is_"):
+        assert not study.fit(spec, rows, held_out=0).model.reliable
+
+
 def test_willingness_to_pay_space_with_independent_effects(tmp_path):
     random, size = np.random.default_rng(1), 4000
     rows = pd.DataFrame(

@@ -13,7 +13,8 @@ from iidlp.inference import fitting
 from iidlp.inference.base import Fit, FitInfo
 from iidlp.inference.diagnostics import LEAST_SAMPLE_SIZE, MOST_R_HAT
 from iidlp.inference.mcmc.bayes import Bayes
-from iidlp.inference.newton.newton import Newton
+from iidlp.inference.newton.likelihood import Likelihood
+from iidlp.inference.newton.newton import Newton, NewtonFit
 from iidlp.population.base import Examples, Prior
 from iidlp.population.hierarchical import Hierarchical, HierarchicalPopulation
 from iidlp.population.model import Model
@@ -31,6 +32,11 @@ from iidlp.study.estimation.verdict import Verdict
 
 MOST_SAMPLED = 30_000
 """With more answers than this, `inference = "auto"` means `Newton`."""
+_MOST_NAMED = 6  # coefficients, in a verdict
+_IDENTIFY = (
+    "Fix or drop what is redundant, such as one option's constant, use no network form, "
+    'or set inference = "auto"'
+)
 _ROUGH_R_HAT = 1.1  # enough for predictions, which average over the draws
 
 
@@ -54,17 +60,17 @@ class Estimator(SpecModel):
         learner, summary = self._learner(answers), None
         with tqdm(desc="Fitting", unit=" rounds", leave=False, disable=None) as progress:
             for fit, info in self._refinements(key, learner, answers):
-                fitted, summary = self._fitted(fit, self._verdict(learner, info)), None
+                fitted, summary = self._fitted(learner, fit, info), None
                 if info.replace(credible=None).reliable:
                     summary = summaries.summarise(fitted, people)
-                    fitted = self._fitted(fit, self._verdict(learner, info, summary))
+                    fitted = self._fitted(learner, fit, info, summary)
                     if summary.unmixed.empty:  # More work would not make it more credible.
                         break
                 progress.set_postfix(_worst(fitted.verdict), refresh=False)
                 progress.update()
         summary = summary or summaries.summarise(fitted, people)
-        (verdict := self._verdict(learner, info, summary)).warn()
-        return self._fitted(fit, verdict), summary
+        (fitted := self._fitted(learner, fit, info, summary)).warn_if_unreliable()
+        return fitted, summary
 
     def rough(self, key: Key, answers: Answers, ignored: Flags) -> FittedModel:
         """A fit for predictions that are not shown as intervals, to the rows not `ignored` [R].
@@ -78,7 +84,7 @@ class Estimator(SpecModel):
                 info = info.replace(sampling=info.sampling.replace(reliable=np.True_))
             if info.replace(credible=None).reliable:
                 break
-        return self._fitted(fit, self._verdict(learner, info))
+        return self._fitted(learner, fit, info)
 
     def _learner(self, answers: Answers) -> Bayes | Newton:
         kind, effort = self.spec.inference, self.spec.effort
@@ -91,7 +97,7 @@ class Estimator(SpecModel):
         return Newton(
             points=effort * Newton.points,
             max_steps=effort * Newton.max_steps,
-            prior_weight=1e-4 if kind == "maximum_likelihood" else 1.0,
+            prior_weight=0.0 if kind == "maximum_likelihood" else 1.0,
             pilot=self.pilot,
         )
 
@@ -111,8 +117,26 @@ class Estimator(SpecModel):
                 reaches.append(abs(scores - scores.mean()).max() / (scores.std() or 1))
         return np.float32(max(reaches))  # type: ignore[return-value]
 
-    def _fitted(self, fit: Fit, verdict: Verdict) -> FittedModel:
+    def _fitted(
+        self, learner: Bayes | Newton, fit: Fit, info: FitInfo, summary: Summary | None = None
+    ) -> FittedModel:
+        verdict = self._verdict(learner, info, summary)
+        if unknown := self._unidentified(fit):
+            failure = f"the answers do not identify {', '.join(unknown[:_MOST_NAMED])}"
+            verdict = msgspec.structs.replace(verdict, failures=(failure,), advice=_IDENTIFY)
         return FittedModel(self.spec, self.encoding, self.prior, fit, verdict)
+
+    def _unidentified(self, fit: Fit) -> list[str]:
+        """The coefficients along which a maximised likelihood is flat."""
+        likelihood = likelihood_of(fit)
+        covariates = [one.name for one in self.encoding for _ in range(one.width)]
+        names = [
+            f"the {limit.kind} of {limit.parameter}"
+            + ("" if limit.feature is None else f" in {covariates[limit.feature]}")
+            for limit in (likelihood.limits if likelihood else ())
+            if limit.side is None
+        ]
+        return list(dict.fromkeys(names))
 
     def _verdict(
         self, learner: Bayes | Newton, info: FitInfo, summary: Summary | None = None
@@ -138,6 +162,11 @@ class Estimator(SpecModel):
             tail_ess=int(np.nan_to_num(tail)),
             divergence=round(float(chains.divergence), 4),
         )
+
+
+def likelihood_of(fit: Fit) -> Likelihood | None:
+    """The results of maximum likelihood, if the fit is one."""
+    return fit.likelihood if isinstance(fit, NewtonFit) else None
 
 
 class _Reaching(struct.PyTreeNode, Prior):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import cast
 
@@ -11,6 +12,7 @@ from jax.typing import ArrayLike
 from iidlp.base import compiling
 from iidlp.base.types import Key
 from iidlp.inference.base import Fit
+from iidlp.inference.fitting import SamplingWarning
 from iidlp.inference.posteriors import Individuals, Posterior, Stored, stored_draws
 from iidlp.models.behaviour import Behaviour, Value
 from iidlp.models.parameters import entry_names
@@ -70,6 +72,11 @@ class SpecFit(SpecModel):
     def population(self) -> HierarchicalPopulation:
         """Its prior, in the units of its data."""
         return cast(HierarchicalPopulation, self.stored.population.original(self.stored.latents)[0])
+
+    def warn_if_unreliable(self) -> None:
+        """Says what failed, and what to do."""
+        if self.verdict and not self.verdict.reliable:
+            warnings.warn(self.verdict.problem, SamplingWarning, stacklevel=4)
 
     def with_posterior(self, posterior: Posterior) -> "SpecFit":
         """The same model with other draws."""

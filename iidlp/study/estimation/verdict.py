@@ -1,11 +1,8 @@
 """Whether a fit can be trusted, and the error that keeps a failed one's estimates back."""
 
-import warnings
 from typing import Literal
 
 import msgspec
-
-from iidlp.inference.fitting import SamplingWarning
 
 
 class UnreliableFitError(ValueError):
@@ -60,11 +57,6 @@ class Verdict(msgspec.Struct, frozen=True, omit_defaults=True):
         listed = "effort", "chains", "r_hat", "bulk_ess", "tail_ess", "divergence"
         known = {name: fields[name] for name in listed if fields[name] is not None}
         return {"inference": self.inference, "reliable": self.reliable, **known}
-
-    def warn(self) -> None:
-        """Warns if the fit failed."""
-        if not self.reliable:
-            warnings.warn(self.problem, SamplingWarning, stacklevel=4)
 
 
 def require_reliable(verdict: Verdict | None, allow_unreliable: bool) -> None:

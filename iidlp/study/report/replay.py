@@ -201,8 +201,7 @@ def replay(
     if isinstance(population, FittedModel):
         if not population.model.individual or population.table_format.names != table_format.names:
             raise ValueError("the population needs random effects, and the spec's options")
-        if population.verdict:
-            population.verdict.warn()
+        population.warn_if_unreliable()
         covariates, given = population.encoding, (population.model, population.fit.posterior)
     else:
         covariates, given = [] if population else encoding.of_spec(spec, rows.table), population
@@ -217,8 +216,7 @@ def replay(
         known = given
         if known is None:
             fitted = estimator.rough(jax.random.key(seed), data, split.tested)
-            if fitted.verdict:
-                fitted.verdict.warn()
+            fitted.warn_if_unreliable()
             known = model, fitted.fit.posterior
         one_rule = functools.partial(_replay_split, table_format, *known, data, split, most)
         return pd.concat(one_rule(method).assign(rule=name) for name, method in methods.items())

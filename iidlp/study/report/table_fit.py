@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import pandas as pd
 
-from iidlp.inference.newton.newton import NewtonFit
 from iidlp.inference.predictive import require_level
 from iidlp.study.arrays import Flags, Floats, Integers
 from iidlp.study.data import encoding, layouts
@@ -16,7 +15,7 @@ from iidlp.study.data.spec import SpecSource, load_spec, with_effort
 from iidlp.study.data.spec_model import default_prior
 from iidlp.study.data.tables.table_files import Source
 from iidlp.study.estimation import predictions
-from iidlp.study.estimation.estimator import Estimator
+from iidlp.study.estimation.estimator import Estimator, likelihood_of
 from iidlp.study.estimation.spec_fit import prepare
 from iidlp.study.report import classical, priors
 from iidlp.study.report.report import Report, posterior_table
@@ -108,7 +107,7 @@ def fit(
         "rows_without_an_answer": unanswered,
         **(fitted.verdict.facts() if fitted.verdict else {}),
     }
-    if isinstance(fitted.fit, NewtonFit) and (likelihood := fitted.fit.likelihood):
+    if likelihood := likelihood_of(fitted.fit):
         facts |= classical.facts(likelihood)
         table = classical.table(fitted, likelihood, contexts, summary, level)
     else:

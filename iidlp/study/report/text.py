@@ -16,16 +16,16 @@ _SECTIONS = {
     "correlation": "Correlations of random effects",
 }
 _COLUMNS = {
-    "estimate": ("estimate", "{:.4g}"),
+    "estimate": ("estimate", "{:.{digits}g}"),
     "standard_error": ("s.e.", "{:.3g}"),
     "clustered_error": ("clustered s.e.", "{:.3g}"),
-    "lower": ("lower", "{:.4g}"),
-    "upper": ("upper", "{:.4g}"),
+    "lower": ("lower", "{:.{digits}g}"),
+    "upper": ("upper", "{:.{digits}g}"),
     "r_hat": ("R-hat", "{:.3f}"),
     "bulk_ess": ("bulk ESS", "{:.0f}"),
     "tail_ess": ("tail ESS", "{:.0f}"),
-    "prior_lower": ("prior lower", "{:.3g}"),
-    "prior_upper": ("prior upper", "{:.3g}"),
+    "prior_lower": ("prior lower", "{:.{digits}g}"),
+    "prior_upper": ("prior upper", "{:.{digits}g}"),
 }
 _PRIOR = ["prior_lower", "prior_upper"]
 
@@ -76,9 +76,13 @@ def facts(values: Mapping[str, str | float]) -> str:
 def rows(table: pd.DataFrame) -> str:
     """A table of quantities. Where there is only a limit, that stands for the estimate."""
     cells = {name: table.index.get_level_values(name).map(plain) for name in table.index.names}
+    digits = _digits(table.filter(regex="lower|upper"))
     for name, (header, pattern) in _COLUMNS.items():
         if name in table:
-            cells[header] = [pattern.format(x) if np.isfinite(x) else "" for x in table[name]]
+            cells[header] = [
+                pattern.format(value, digits=count) if np.isfinite(value) else ""
+                for value, count in zip(table[name], digits, strict=True)
+            ]
     if "estimate" in table:
         ends = zip(cells["estimate"], cells["lower"], cells["upper"], strict=True)
         cells["estimate"] = [_or_limit(*three) for three in ends]
@@ -89,6 +93,12 @@ def rows(table: pd.DataFrame) -> str:
 def plain(text: str) -> str:
     """A user's label, escaped where Markdown would see the end of a cell, a tag or a link."""
     return re.sub(r"[|\\]|<(?=[A-Za-z/!?])|\](?=\()", r"\\\g<0>", " ".join(text.splitlines()))
+
+
+def _digits(ends: pd.DataFrame) -> pd.Series:
+    """Four significant digits for each row, or as many as show two of its interval's width."""
+    ratios = (ends.abs().max(axis=1) / (ends.max(axis=1) - ends.min(axis=1))).fillna(1)
+    return np.ceil(np.log10(ratios.clip(100, 1e6)) + 2).astype(int)
 
 
 def _or_limit(estimate: str, lower: str, upper: str) -> str:
