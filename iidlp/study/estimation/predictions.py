@@ -42,7 +42,7 @@ from iidlp.study.estimation.spec_fit import SpecFit, quantities
 _DRAWS = 1024  # of each person's parameters
 _PEOPLE = 128  # in a chunk
 _ROWS = 256  # in a block of a chunk's questions
-_SMALLEST_HISTORY = 512  # rows, so that most chunks share one compiled program
+_SMALLEST_HISTORY = 4096  # rows, so that most chunks share one compiled program
 _NUMBERS = 2**30  # People's numbers are below this, to fit in 32 bits.
 
 
