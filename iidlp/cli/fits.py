@@ -19,6 +19,7 @@ def fit(
     level: float = 0.9,
     seed: int = 0,
     effort: int = 0,
+    person_estimates: bool = True,
     allow_unreliable: bool = False,
     overwrite: bool = False,
 ) -> None:
@@ -36,6 +37,8 @@ def fit(
         level: The probability that a credible interval holds.
         seed: Seeds the split and both fits.
         effort: Multiplies the work that the fit may do. 0 takes the spec's.
+        person_estimates: Whether to estimate each respondent, which takes a while with many random
+            effects.
         allow_unreliable: Whether to give estimates even if the fit fails its checks.
         overwrite: Whether to replace an earlier fit in the folder.
     """
@@ -53,7 +56,7 @@ def fit(
             effort=effort or None,
             allow_unreliable=allow_unreliable,
         )
-    report.save(workdir)
+    report.save(workdir, person_estimates=person_estimates)
     print(report)
     try:
         require_reliable(report.model.verdict, allow_unreliable)

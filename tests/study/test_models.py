@@ -186,9 +186,11 @@ def test_a_model_keeps_the_prior_that_it_was_fitted_under(tmp_path):
     # Its latents give its weights again only under the settings of format 1.
     old = study.load_model(Path(__file__).parent / "format1/sampling.npz")
     assert old.verdict is None
-    weights, _ = old.population.expand(old.stored.latents[3])
+    weights, covariance = old.population.expand(old.stored.latents[3])
     for name in ("levels", "slopes"):
         np.testing.assert_allclose(weights[name], old.stored.weights[name][3], atol=1e-5)
+    sd = old.population.effects.root(covariance)[0, 0]
+    assert sd == pytest.approx(old.fit.posterior.spread["rate"][3], rel=1e-5)
     other = iidlp.Hierarchical(slopes=iidlp.Slopes(scale=9.0))
     dataclasses.replace(old, prior=other).save(tmp_path / "other.npz")
     pilot = study.Study.create(tmp_path / "s.db", pilot=tmp_path / "other.npz").model

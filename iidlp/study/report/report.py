@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -16,6 +17,9 @@ from iidlp.study.estimation.fitted_model import FittedModel
 from iidlp.study.estimation.summaries import Summary
 from iidlp.study.estimation.verdict import require_reliable
 from iidlp.study.report import text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TABLES = ("estimates.csv", "draws.csv", "person_estimates.csv")
 _FIGURES = ("calibration.png", "parameters.png", "effects.png", "heterogeneity.png", "traces.png")
@@ -129,49 +133,51 @@ class Report:
             parts.append(self.shares.rename(index=text.plain).to_markdown(floatfmt=".3f"))
         return "\n\n".join(parts + text.prior(self._table)) + "\n"
 
-    def save(self, folder: str | Path) -> None:
-        """Writes the model, the text, the tables and the figures to `folder`.
+    def save(self, folder: str | Path, *, person_estimates: bool = True) -> None:
+        """Writes the model, the text, the tables and the figures.
 
-        Of a failed fit it writes the model, the diagnostics and the traces. Respondents' own
-        estimates are written for up to 30,000 answers.
+        Of a failed fit it writes the model, the diagnostics and the traces.
+
+        Args:
+            folder: Where to write. Files of an earlier report are replaced or removed.
+            person_estimates: Whether to write `people` too, given at most 30,000 answers. With many
+                random effects that can take as long as the fit, so it comes last.
         """
         from iidlp.study.report import plots  # Matplotlib is slow to import.
 
-        folder, summary = Path(folder).expanduser(), self._summary
+        folder = Path(folder).expanduser()
         self.model.save(folder / "model.npz")
         files.write_text(folder / "report.md", str(self))
-        tables, figures = {} if self._withheld else self._tables(), {}
-        if self.model.verdict and (chains := self.model.verdict.chains):
-            figures["traces.png"] = plots.traces(summary, chains)
-        if not self._withheld:
-            people = tables.get("person_estimates.csv")
-            figures["effects.png"] = plots.effects(self.estimates, summary.curves, self.level)
-            if varying := [p for p, quantity in summary.draws if quantity == "10th percentile"]:
-                figures["heterogeneity.png"] = plots.heterogeneity(
-                    summary.new_people[varying], people
-                )
-            if self.calibration is not None:
-                figures["calibration.png"] = plots.calibration(self.calibration)
-            if not summary.curves.empty:
-                figures["parameters.png"] = plots.curves(
-                    summaries.intervals(summary.curves, self.level)
-                )
-        for name, table in tables.items():
-            table_files.write(table, folder / name)
-        for name, figure in figures.items():
-            plots.save(figure, folder / name)
-        for name in {*_TABLES, *_FIGURES} - {*tables, *figures}:
-            (folder / name).unlink(missing_ok=True)  # An earlier one would describe another model.
+        stale = {*_TABLES, *_FIGURES}
+        try:
+            for name, content in self._contents(person_estimates):
+                (plots.save if name in _FIGURES else table_files.write)(content, folder / name)
+                stale.remove(name)
+        finally:
+            for name in stale:  # An earlier one would describe another model.
+                (folder / name).unlink(missing_ok=True)
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        names = [p if q == "typical" else f"{p} ({q})" for p, q in self.draws.columns]
-        tables = {
-            "estimates.csv": self.table.reset_index(),
-            "draws.csv": self.draws.set_axis(names, axis=1).astype("float32"),
-        }
-        if self._estimate_people and int(self.facts.get("answers", 0)) <= MOST_SAMPLED:
-            tables["person_estimates.csv"] = self.people
-        return tables
+    def _contents(self, person_estimates: bool) -> Iterator[tuple[str, "pd.DataFrame | Figure"]]:
+        from iidlp.study.report import plots
+
+        summary, verdict = self._summary, self.model.verdict
+        if verdict and verdict.chains:
+            yield "traces.png", plots.traces(summary, verdict.chains)
+        if self._withheld:
+            return
+        names = [p if q == "typical" else f"{p} ({q})" for p, q in summary.draws]
+        yield "estimates.csv", self.table.reset_index()
+        yield "draws.csv", summary.draws.set_axis(names, axis=1).astype("float32")
+        yield "effects.png", plots.effects(self.estimates, summary.curves, self.level)
+        if self.calibration is not None:
+            yield "calibration.png", plots.calibration(self.calibration)
+        if not summary.curves.empty:
+            yield "parameters.png", plots.curves(summaries.intervals(summary.curves, self.level))
+        people, few = None, int(self.facts.get("answers", 0)) <= MOST_SAMPLED
+        if person_estimates and few and self._estimate_people:
+            yield "person_estimates.csv", (people := self.people)
+        if varying := [name for name, quantity in summary.draws if quantity == "10th percentile"]:
+            yield "heterogeneity.png", plots.heterogeneity(summary.new_people[varying], people)
 
     @property
     def _withheld(self) -> bool:
