@@ -190,7 +190,7 @@ def test_a_model_keeps_the_prior_that_it_was_fitted_under(tmp_path):
     for name in ("levels", "slopes"):
         np.testing.assert_allclose(weights[name], old.stored.weights[name][3], atol=1e-5)
     sd = old.population.effects.root(covariance)[0, 0]
-    assert sd == pytest.approx(old.fit.posterior.spread["rate"][3], rel=1e-5)
+    assert float(sd) == pytest.approx(float(old.fit.posterior.spread["rate"][3]), rel=1e-5)
     other = iidlp.Hierarchical(slopes=iidlp.Slopes(scale=9.0))
     dataclasses.replace(old, prior=other).save(tmp_path / "other.npz")
     pilot = study.Study.create(tmp_path / "s.db", pilot=tmp_path / "other.npz").model
