@@ -219,8 +219,8 @@ def _section(name: str, data: Path, folder: Path) -> str:
 
 
 def _cell(estimate: float, lower: float, upper: float) -> str:
-    """To two digits of the interval's width."""
-    digits = int(np.clip(np.nan_to_num(1 - np.floor(np.log10(upper - lower + 1e-9))), 0, 6))
+    """To three digits of the interval's width."""
+    digits = int(np.clip(np.nan_to_num(2 - np.floor(np.log10(upper - lower + 1e-9))), 0, 6))
     return f"{estimate:.{digits}f} [{lower:.{digits}f}, {upper:.{digits}f}]"
 
 
