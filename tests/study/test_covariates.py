@@ -29,11 +29,13 @@ def features(values, transform=None):
 
 
 @pytest.mark.parametrize("truth", [lambda x: -0.8 * np.log(x / 5e4), lambda x: x / 2e5])
-def test_the_data_decide_between_a_skewed_number_and_its_logarithm(truth):
+def test_the_data_decide_between_a_skewed_number_and_its_logarithm(truth, tmp_path):
     noise = np.random.default_rng(1).normal(0, 0.3, len(INCOMES))
     rows = pd.DataFrame({"income": INCOMES, "one": 1, "answer": truth(INCOMES) + noise})
     spec = {"behaviour": rating, "design": "one", "context": ["income"], "inference": "newton"}
-    report = study.fit(spec, rows, held_out=0)
+    report = study.fit(spec | {"derived": {"twice": "2 * mean"}}, rows, held_out=0)
+    report.save(tmp_path)
+    assert (tmp_path / "parameters.png").exists()
     probes = np.array([4e3, 5e4, INCOMES.max()])
     assert probes[-1] > INCOMES.mean() + 8 * INCOMES.std()
     found = report.model.predict(pd.DataFrame({"income": probes}))["mean"]
@@ -80,6 +82,13 @@ def test_a_transform_is_what_it_says_and_refuses_what_it_cannot_take():
         features([3, 0, -1], "sqrt")
     with pytest.raises(ValueError, match="is a category"):
         features(["low", "high"], "log")
+
+
+def test_features_give_their_values_back_with_zeros_and_gaps():
+    values = np.r_[INCOMES, [0] * 300, np.nan]
+    learnt = encoding.learn(table(values), ["income"], [])
+    found = learnt[0].decode(encoding.encode(learnt, table(values)))
+    np.testing.assert_allclose(found, values, rtol=1e-5)
 
 
 def test_a_stray_code_does_not_erase_a_skewed_number():

@@ -13,6 +13,7 @@ from iidlp.study.data.tables.columns import Column
 
 _MOST_CODES = 12  # So few distinct values are a scale's points or brackets, and not amounts.
 _SKEWED = 2.0  # One tail reaches this many times as far from the median as the other.
+_ROUNDING = 1e-5  # of a feature in single precision, within which a zero stays one
 _MOST_ALIKE = 0.99  # A logarithm that has this correlation with its number adds nothing.
 
 
@@ -42,6 +43,7 @@ class Transformed(msgspec.Struct, frozen=True):
     def inverse(self, scores: Floats) -> Floats:
         """The value of each feature."""
         raw = self.mean + self.scale * np.asarray(scores, float)
+        raw = np.where(abs(raw) < _ROUNDING * self.scale, 0, raw)
         if self.function == "sqrt":
             return self.knee * raw.clip(0) ** 2
         return self.knee * (np.exp if self.function == "log" else np.sinh)(raw.clip(-100, 100))

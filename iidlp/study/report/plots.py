@@ -61,9 +61,10 @@ def curves(points: pd.DataFrame) -> Figure:
         else:
             axes.fill_between(places, rows["lower"], rows["upper"], alpha=0.25, lw=0)
             axes.plot(places, rows["estimate"], ".-")
-            axes.locator_params(axis="x", nbins=4)
             if _is_wide(np.array(places)) and places[0] > 0:
                 axes.set_xscale("log")
+            else:
+                axes.locator_params(axis="x", nbins=4)
         _finish(axes, covariate, parameter)
         axes.label_outer()
     return figure
@@ -187,7 +188,10 @@ def _changes(curves: pd.DataFrame) -> pd.DataFrame:
         if not isinstance(first, str):
             first, *others = along.columns[[1, -2] if len(others) > 3 else [0, -1]]
         for other in others:
-            ends = [end if isinstance(end, str) else f"{end:.4g}" for end in (other, first)]
+            ends = [
+                end if isinstance(end, str) else f"{float(f'{end:.4g}'):.7g}"
+                for end in (other, first)
+            ]
             changes[f"{covariate}: {' - '.join(ends)}"[:48]] = along[other] - along[first]
     return pd.DataFrame(changes)
 
