@@ -3,6 +3,7 @@
 A block is rematerialised under `jax.grad`, so the budget holds for gradients too.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -56,11 +57,25 @@ def map_loops(function: Callable[[Tree], Tree], items: Tree) -> Tree:
 def sum_axis(terms: Array, axis: int) -> Array:
     """`terms.sum(axis)`. On a CPU it is a product with ones, which is several times as fast.
 
-    XLA hands a reduction and all that feeds it to a library whose elementwise code is slow.
+    XLA's own reductions over a leading axis, and all that feeds them, do not use vector units.
     """
     if jax.default_backend() != "cpu" or terms.dtype.kind != "f":
         return terms.sum(axis)
     return jnp.tensordot(terms, jnp.ones(terms.shape[axis], terms.dtype), (axis, 0))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def repeat(array: Array, count: int) -> Array:
+    """`count` copies along a new first axis. Its gradient sums over them as `sum_axis` does."""
+    return jnp.broadcast_to(array, (count, *array.shape))
+
+
+@repeat.defjvp
+def _(count: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (array,), (change,) = primals, tangents
+    return repeat(array, count), jnp.tensordot(
+        jnp.ones(count, change.dtype), change, 0, precision="highest"
+    )
 
 
 def sum_blocks(

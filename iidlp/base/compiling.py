@@ -34,6 +34,8 @@ OPTIONS: dict[str, str | bool] = {}
 if jax.version.__version_info__ < (0, 12, 2):
     # On a CPU these versions hand sums to YNNPACK, which gets some wrong (JAX issue 39103).
     OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+# The older of this version's two code generators compiles in half the time.
+_HASTY = {"xla_cpu_use_fusion_emitters": False} if jax.version.__version_info__ < (0, 11) else {}
 
 
 class _Program(NamedTuple):
@@ -71,7 +73,9 @@ class _Programs:
 _CALLED, _TRANSFORMED = _Programs(), _Programs()
 
 
-def jit(function: Callable[_P, _R], static_argnames: str | Sequence[str] = ()) -> Callable[_P, _R]:
+def jit(
+    function: Callable[_P, _R], static_argnames: str | Sequence[str] = (), *, hasty: bool = False
+) -> Callable[_P, _R]:
     """`jax.jit`, with a bound on the compiled programs that the process keeps.
 
     A program that was dropped is compiled again when it is next needed. The result may be called
@@ -80,6 +84,7 @@ def jit(function: Callable[_P, _R], static_argnames: str | Sequence[str] = ()) -
     Args:
         function: A pure function of pytrees of arrays.
         static_argnames: Hashable arguments that are part of the program, as for `jax.jit`.
+        hasty: Whether to compile faster, for a program that may run a tenth slower.
 
     Returns:
         A function with the same arguments and results.
@@ -94,7 +99,8 @@ def jit(function: Callable[_P, _R], static_argnames: str | Sequence[str] = ()) -
     def fresh(inside: bool) -> jax.stages.Wrapped:
         # JAX files programs under the function's identity, so each signature gets its own.
         own = functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
-        return jax.jit(own, static_argnames=names, compiler_options=None if inside else OPTIONS)
+        options = OPTIONS | _HASTY if hasty else OPTIONS
+        return jax.jit(own, static_argnames=names, compiler_options=None if inside else options)
 
     @functools.wraps(function)
     def bounded(*args: _P.args, **kwargs: _P.kwargs) -> _R:

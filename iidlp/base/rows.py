@@ -15,6 +15,8 @@ from iidlp.base.types import Array
 
 FEW = 6
 """Up to this many rows, options or outcomes are worked on one by one, and not as an array."""
+MOST_TERMS = 16
+"""A sum of up to this many terms is written out, which runs several times as fast."""
 
 
 def take(array: Array, rows: Sequence[int]) -> Array:
@@ -40,7 +42,7 @@ def add(array: Array, rows: Sequence[int], values: Array) -> Array:
 
 def multiply(matrix: Array, vectors: Array) -> Array:
     """The products [A, N] of `vectors` [B, N] with matrices [A, B, N], or with one [A, B, 1]."""
-    if 0 < len(vectors) <= FEW:
+    if 0 < len(vectors) <= (FEW if matrix.shape[2] == 1 else MOST_TERMS):
         terms = map(jnp.multiply, jnp.unstack(matrix, axis=1), jnp.unstack(vectors))
         return functools.reduce(jnp.add, terms)
     return matrix[..., 0] @ vectors if matrix.shape[2] == 1 else jnp.sum(matrix * vectors, 1)

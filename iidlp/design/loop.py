@@ -22,7 +22,7 @@ from iidlp.design.period import Period
 from iidlp.design.proposal import Diagnostics, choose
 from iidlp.design.questions import FAILED, Questions
 from iidlp.inference.base import Feature, Fit, FitInfo, Learner
-from iidlp.inference.fitting import warn_for_sampling
+from iidlp.inference.fitting import first_reliable, warn_for_sampling
 from iidlp.inference.posteriors import NoPosterior
 from iidlp.inference.target import Target
 from iidlp.information.estimate import PerPerson, repeated
@@ -195,7 +195,9 @@ def propose(
 
 
 def refit(key: Key, state: State) -> State:
-    """Brings `state.fit` up to date with the answers observed since the last `propose`.
+    """Fits all the answers as thoroughly as `fit` does, for intervals and predictions.
+
+    The fits inside `propose` are short, and serve to choose designs.
 
     Args:
         key: Seeds the fit.
@@ -211,14 +213,15 @@ def refit(key: Key, state: State) -> State:
     """
     if state.method.inference is None:
         raise ValueError("this method fits no model: call iidlp.fit on state.history")
-    if trees.is_known(state.history) and not np.any(state.history.mask):
+    if trees.is_known(state.history) and not np.asarray(state.history.mask).any():
         return state
-    history, learner = state.history, state.method.inference
-    examples = _examples(history)
-    fit, info, status = _update(key, state.model, learner, state.fit, history, examples)
-    raise_for_status(status)
+    model, learner, history = state.model, state.method.inference, state.history
+    if trees.is_known(history):
+        with jax.ensure_compile_time_eval():
+            learner = learner.sized_for(model, history)
+    fit, info = first_reliable(key, model, learner, history, state.fit)
     warn_for_sampling(info)
-    return state.replace(fit=fit, status=state.status | status)
+    return state.replace(fit=fit, status=state.status | info.status)
 
 
 def observe(
@@ -295,16 +298,12 @@ def _update(
 
 @compiling.jit
 def _examples(
-    history: History,
-    contexts: Array | None = None,
-    candidates: Design | None = None,
-    sizes: Sizes | None = None,
+    history: History, contexts: Array, candidates: Design | None, sizes: Sizes | None
 ) -> Examples:
     """What a prior takes its units from: the answered rows or, while there are none, the cohort."""
-    seen = first = Examples.of(history)
-    if contexts is not None:
-        rows = jnp.arange(history.capacity) % (sizes.people if sizes else len(contexts))
-        first = first._replace(contexts=contexts[rows])
+    seen = Examples.of(history)
+    rows = jnp.arange(history.capacity) % (sizes.people if sizes else len(contexts))
+    first = seen._replace(contexts=contexts[rows])
     if candidates is not None:
         designs = repeated(candidates, EXAMPLE_DESIGNS, sizes.designs if sizes else None)
         first = first._replace(designs=designs)

@@ -75,7 +75,7 @@ def fit(key: Key, model: Model, inference: Learner, history: History) -> tuple[F
     if not (isinstance(model, Model) and isinstance(inference, Learner)):
         raise ValueError("fit takes a key, a Model, a learner such as Bayes(), and a history")
     if trees.is_known(history):
-        if not np.any(history.mask) and Feature.UNCERTAINTY not in inference.provides:
+        if not np.asarray(history.mask).any() and Feature.UNCERTAINTY not in inference.provides:
             raise ValueError("the history holds no answers, so there is nothing to estimate")
         with jax.ensure_compile_time_eval():
             inference = inference.sized_for(model, history)

@@ -45,7 +45,16 @@ class FewOptions(distrax.Categorical):
         weights = [jnp.exp(logit - top) for logit in logits]
         total = sum(weights[1:], weights[0])
         self.chances = [weight * (1 / total) for weight in weights]
-        self.logs = [logit - top - jnp.log(total) for logit in logits]
+        self._parts = logits, top, jnp.log(total)
+        self.logs = [logit - top - self._parts[2] for logit in logits]
+
+    def log_of(self, answer: Answer) -> Array:
+        """Log p(answer). Picking the logit first lets XLA compute each of them only once."""
+        logits, top, log_total = self._parts
+        picked = jnp.full_like(top, -jnp.inf)
+        for option, logit in enumerate(logits):
+            picked = jnp.where(answer == option, logit, picked)
+        return picked - top - log_total
 
 
 def count_answers(distribution: distrax.Distribution) -> int | None:
@@ -95,10 +104,7 @@ def log_probability(distribution: distrax.Distribution, answer: Answer) -> Array
         value = log_sigmoid(jnp.where(answer == 1, odds, -odds))
         return jnp.where((answer == 0) | (answer == 1), value, -jnp.inf)
     if isinstance(distribution, FewOptions):
-        value = jnp.full_like(distribution.logs[0], -jnp.inf)
-        for option, log in enumerate(distribution.logs):
-            value = jnp.where(answer == option, log, value)
-        return value
+        return distribution.log_of(answer)
     if _from_probabilities(distribution):
         distribution = distrax.Categorical(logits=logits(distribution))
     return distribution.log_prob(answer)

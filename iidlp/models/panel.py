@@ -6,6 +6,7 @@ little padding. A block holds all the chunks of some people.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from iidlp.base import compiling, trees
-from iidlp.base.blocks import doubled
+from iidlp.base.blocks import doubled, repeat, sum_axis
 from iidlp.base.types import Answer, Array, Design, Hidden
 from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
@@ -24,7 +25,9 @@ _MAX_WIDTH = 64  # answers in a chunk
 _ONE_CHUNK = 0.9  # In a growing history this share of people have one chunk, if that wastes little.
 _ONE_BLOCK = 2**30  # a stride that no history reaches
 _LEAST = 32  # Sizes below this cost too little to tell apart.
-_FEW_ROWS = 512  # Small tables are padded to this capacity, which is no sign that they will grow.
+_SMALL_WIDTH = 4
+FEW_ROWS = 512
+"""Small tables are padded to this capacity, which is no sign that they will grow."""
 
 
 class Layout(NamedTuple):
@@ -35,6 +38,7 @@ class Layout(NamedTuple):
     people: int  # per block
     blocks: int = 1
     stride: int = _ONE_BLOCK  # A person's block is the number of their first chunk over this.
+    one_each: bool = False  # whether each person has one chunk, which then has their number
 
     @classmethod
     def for_any(cls, history: History) -> "Layout":
@@ -50,9 +54,15 @@ class Layout(NamedTuple):
         """
         _, seats, places = jax.device_get(_seating(history))
         count, size = max(int(np.sum(jax.device_get(history.mask))), 1), int(history.size)
-        growing = size > _FEW_ROWS and history.capacity >= 2 * size
+        growing = size > FEW_ROWS and history.capacity >= 2 * size
         seats, starts = seats[:count], np.flatnonzero(places[:count] == 0)
         lengths, times = np.unique(np.diff(starts, append=count), return_counts=True)
+        if history.capacity <= FEW_ROWS:  # Padding costs less than compiling for each arrangement.
+            needed = int(-(-lengths // _SMALL_WIDTH) @ times)
+            least = max(needed, _LEAST * _SMALL_WIDTH), max(int(seats[-1]) + 1, _LEAST)
+            return cls(
+                _SMALL_WIDTH, *(_LEAST * 4 ** math.ceil(math.log(n / _LEAST, 4)) for n in least)
+            )
         if growing:  # The cheapest width would change with every period.
             usual = min(np.quantile(lengths.repeat(times), _ONE_CHUNK), 1.5 * count / len(starts))
             width = min(doubled(int(usual), 1), _MAX_WIDTH)
@@ -67,7 +77,8 @@ class Layout(NamedTuple):
         if growing and needed == 1:
             return cls(width, doubled(most[0], _LEAST), doubled(most[1], _LEAST), 1, stride)
         needed = doubled(needed, 1) if growing else needed
-        return cls(width, recurring(most[0]), recurring(most[1]), needed, stride)
+        sizes = width, recurring(most[0]), recurring(most[1]), needed, stride
+        return cls(*sizes, one_each=not growing and int(chunks.max()) == 1)
 
 
 class Panel(NamedTuple):
@@ -91,8 +102,9 @@ class Panel(NamedTuple):
     def log_likelihood(self, behaviour: Behaviour, hidden: Hidden) -> Array:
         """Of each chunk's answers, given its hidden parameters [chunks]."""
         one = functools.partial(answers.log_likelihood, behaviour)
-        each = jax.vmap(jax.vmap(one, (0, -1, -1)), (None, 0, 0))(hidden, self.design, self.answer)
-        return each.sum(0, where=self.live)
+        hidden = jax.tree.map(lambda x: repeat(jnp.moveaxis(x, 0, -1), len(self.live)), hidden)
+        each = jax.vmap(jax.vmap(one, -1))(hidden, self.design, self.answer)
+        return sum_axis(jnp.where(self.live, each, 0), 0)
 
 
 def arrange(history: History, layout: Layout) -> Panel:
@@ -117,7 +129,7 @@ def arrange(history: History, layout: Layout) -> Panel:
     return Panel(history.context[rows[:, 0]], seat, design, answer, table(live, 0), share)
 
 
-@compiling.jit
+@functools.partial(compiling.jit, hasty=True)
 def _seating(history: History) -> tuple[Array, Array, Array]:
     """Answered rows by person [C], their people's numbers, and their places in runs of one context.
 

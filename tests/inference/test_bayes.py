@@ -1,3 +1,4 @@
+import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +7,8 @@ from numpyro import diagnostics
 from scipy import special, stats
 
 import iidlp
-from iidlp.inference.mcmc import hamiltonian
+from iidlp.inference.mcmc import chains as markov
+from iidlp.inference.mcmc import monitoring
 from iidlp.inference.predictive import summarise
 from tests.helpers import KEY, Linear, choice_probabilities, random_designs, threshold
 
@@ -69,12 +71,14 @@ def test_the_chains_agree_with_importance_sampling_from_the_prior(seed):
     """
     model, contexts, designs = iidlp.Model(threshold, Linear()), CONTEXTS[:12, :1], CONTEXTS[:12, 1]
     choices = np.random.default_rng(seed).random(12) < special.expit(1 + contexts[:, 0] - designs)
-    history, prior = iidlp.make_history(contexts, designs, choices), iidlp.prior_of(model, contexts)
+    history = iidlp.make_history(contexts, designs, choices)
+    prior = iidlp.prior_of(model.with_prior(iidlp.Target.of(model, history).population))
     levels = np.asarray(iidlp.draw_hidden(KEY, model, prior, contexts, 400_000)["level"], float)
     weights = special.softmax(special.log_expit((2 * choices - 1) * (levels - designs)).sum(1))
     chances = special.expit(levels - designs)
     expected = weights @ chances
 
+    @jax.jit
     def sampled(key):
         fit, _ = iidlp.fit(key, model, iidlp.Bayes(draws=500), history)
         return iidlp.predict(key, model, fit.posterior, contexts, designs, draws=2000)[:, 1]
@@ -109,17 +113,84 @@ def test_bad_sampling_is_reported():
 def test_r_hat_is_numpyro_s():
     values = np.random.default_rng(4).normal(size=(3, 41, 5)).cumsum(1)
     expected = diagnostics.split_gelman_rubin(values)
-    np.testing.assert_allclose(hamiltonian.split_r_hat(values), expected, rtol=1e-5)
+    np.testing.assert_allclose(monitoring.split_r_hat(values), expected, rtol=1e-5)
 
 
 def test_only_trapped_chains_are_restarted():
-    chains = hamiltonian.start_chains(jnp.arange(5.0)[:, None])._replace(
+    chains = jax.vmap(markov.Chain.at)(jnp.arange(5.0)[:, None], jnp.zeros((5, 0, 0)))._replace(
         neg_log_likelihood=jnp.array([100.0, 60, 103, 140, 101]),
-        step_size=jnp.array([0.2, 0.01, 0.2, 0.2, 0.2]),
+        step_size=jnp.array([0.2, 0.01, 0.2, 0.2, 0.2])[:, None],
     )
-    assert hamiltonian.restart_stuck_chains(chains).position.ravel().tolist() == [0, 4, 2, 4, 4]
+    assert markov.restart_stuck(chains).latents.ravel().tolist() == [0, 4, 2, 4, 4]
 
 
 def test_intervals_from_few_draws_cover_as_stated():
     _, lower, upper = summarise(jnp.asarray(np.random.default_rng(5).normal(size=(40, 5000))), 0.9)
     assert np.mean(stats.norm.cdf(upper) - stats.norm.cdf(lower)) == pytest.approx(0.9, abs=0.004)
+
+
+@iidlp.behaviour(line=iidlp.Parameter(iidlp.real, 2))
+def growth(age, *, line):
+    return distrax.Normal(line[0] + line[1] * age, 1.0)
+
+
+@iidlp.behaviour(start=iidlp.real, rise=iidlp.real)
+def shared_growth(age, *, start, rise):
+    return distrax.Normal(start + rise * age, 1.0)
+
+
+@pytest.mark.parametrize("case", ["long", "short", "a shared parameter"])
+def test_random_effects_agree_with_their_exact_integral(case):
+    """People answer 1 to 9 times, so some are near the prior and some have several chunks."""
+    random, counts = np.random.default_rng(6), 1 + np.arange(12) % 9
+    people = np.arange(12).repeat(counts)
+    ages, effects = random.normal(size=len(people)), random.normal(size=12)[people]
+    heights = 1 + effects + (0.5 * effects - 1) * ages + random.normal(size=len(people))
+    model = iidlp.Model(growth, prior={"line": distrax.Normal(0.0, 1.0)}, individual="line")
+    if case == "a shared parameter":
+        prior = dict.fromkeys(["start", "rise"], distrax.Normal(0.0, 1.0))
+        model = iidlp.Model(shared_growth, prior=prior, individual="start")
+    population = model.population()
+
+    @jax.jit
+    @jax.vmap
+    def moments(latents):
+        draw = population.draw(latents)
+
+        def line(scores):
+            hidden = draw(jnp.zeros((1, 0)), scores)
+            return jnp.hstack([hidden[name].ravel() for name in model.behaviour.parameters])
+
+        zero = jnp.zeros((len(draw.effects.outputs), 1))
+        root = jax.jacfwd(line)(zero)[..., 0]
+        return line(zero), root @ root.T
+
+    def summaries(mean, covariance):
+        sd = np.sqrt(covariance[:, 0, 0])
+        return np.c_[mean, np.log(sd), covariance[:, 0, 1] / sd][
+            :, : 3 + (model.behaviour is growth)
+        ]
+
+    mean, covariance = jax.tree.map(np.float64, moments(population.sample(KEY, 200_000)))
+    logs = np.zeros(len(mean))
+    for own in (people == person for person in range(12)):
+        x = np.c_[np.ones(own.sum()), ages[own]]
+        errors, total = heights[own] - mean @ x.T, np.eye(2) + covariance @ x.T @ x
+        solved = np.linalg.solve(total, covariance @ (errors @ x)[..., None])[..., 0]
+        logs -= (
+            np.sum(errors**2, 1) - np.sum(errors @ x * solved, 1) + np.log(np.linalg.det(total))
+        ) / 2
+    weights, exact = special.softmax(logs), summaries(mean, covariance)
+    centre = weights @ exact
+    sd = np.sqrt(weights @ (exact - centre) ** 2)
+
+    history = iidlp.make_history(None, ages, heights, people=people)
+    fit = jax.jit(iidlp.fit) if case == "short" else iidlp.fit
+    result, info = fit(KEY, model, iidlp.Bayes(draws=1000), history)
+    drawn = summaries(*jax.device_get(moments(result.posterior.latent_draws()[1])))
+    size = iidlp.convergence(drawn.reshape(4, 1000, -1)).bulk
+    error = np.sqrt(1 / size + weights @ weights)
+    assert info.reliable
+    assert error.max() < 0.05
+    assert (abs(drawn.mean(0) - centre) / sd / error).max() < 4
+    np.testing.assert_allclose(drawn.std(0), sd, rtol=0.1)

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import iidlp
 from experiments.simulated import CASES, LAPSE
@@ -152,3 +152,23 @@ def test_a_prior_in_natural_units_is_the_typical_person_s_interval():
 def test_impossible_models_are_refused(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_follow_up_bids_give_the_logistic_chance_of_each_interval_far_into_its_tails():
+    bids = np.array([3.0, 6.0, 18.0])
+    for location, scale in [(7.0, 4.0), (-300.0, 5.0), (400.0, 5.0)]:
+        answer = iidlp.follow_up_bids({"location": location, "scale": scale}, bids)
+        valuation, ends = stats.logistic(location, scale), np.r_[-np.inf, bids, np.inf]
+        chances = np.diff(valuation.cdf(ends)) if location > 0 else -np.diff(valuation.sf(ends))
+        np.testing.assert_allclose(answer.logits, np.log(chances), rtol=1e-4, atol=1e-5)
+
+
+def test_willingness_to_pay_is_the_ratio_of_a_logit_s_coefficients():
+    options = np.random.default_rng(0).normal(size=(3, 3))
+    logit = iidlp.wtp_logit("cost", extras=iidlp.Parameter(iidlp.real, 2), cost=iidlp.negative)
+    answer = logit({"extras": np.array([4.0, -1.0]), "cost": -0.5}, options)
+    np.testing.assert_allclose(answer.probs, special.softmax(options @ [2, -0.5, -0.5]), rtol=1e-5)
+    in_cents = logit.units_of(options[None] * [1, 1, 100])
+    np.testing.assert_allclose(
+        in_cents["extras"], 100 * logit.units_of(options[None])["extras"], 1e-5
+    )

@@ -258,3 +258,46 @@ def test_a_network_that_mixes_people_is_refused():
     model = iidlp.Model(measurement, Normalised(running=False))
     with pytest.raises(ValueError, match="use_running_average=True"):
         model.hidden(model.init(KEY, CONTEXTS), CONTEXTS)
+
+
+def test_correlations_are_about_uniform_and_all_effects_alike():
+    logit = iidlp.multinomial_logit(worths=iidlp.Parameter(iidlp.real, 5))
+    effects = iidlp.Model(logit, individual="worths").population(None, np.eye(5)[None]).effects
+    latents = np.random.default_rng(0).normal(size=(20_000, effects.size))
+
+    def roots(latents):
+        covariance = effects.expand(latents)
+        return effects.root(covariance), effects.inverse_root(covariance)
+
+    root, inverse = jax.device_get(jax.jit(jax.vmap(roots))(latents))
+    sd = np.linalg.norm(root, axis=2)
+    correlations = (root @ root.mT / sd[:, None] / sd[..., None])[:, *np.tril_indices(5, -1)]
+    for one in correlations.T:  # Under a uniform prior each has this beta distribution.
+        assert stats.kstest(one, stats.beta(2.5, 2.5, -1, 2).cdf).statistic < 0.025
+    np.testing.assert_allclose(np.log(sd), latents[:, :5] - 0.5, atol=1e-4)
+    np.testing.assert_allclose(effects.latents_of(root), latents, atol=2e-3)
+    np.testing.assert_allclose(inverse[:99], np.linalg.inv(root[:99]), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("constraint", [iidlp.real, iidlp.positive])
+def test_without_declared_units_the_prior_follows_those_of_the_designs(constraint):
+    random = np.random.default_rng(1)
+    prices = random.uniform(99, 101, 400)
+    bought = random.random(400) < stats.logistic.cdf(6 * (100.2 - prices))
+    plain = iidlp.behaviour(valuation=constraint, sharpness=iidlp.positive)
+    model = iidlp.Model(plain(iidlp.posted_price.function))
+
+    @jax.jit
+    def at(latents, prices):
+        population = iidlp.Target.of(model, iidlp.make_history(None, prices, bought)).population
+        return population.draw(latents)(jnp.zeros((1, 0)))
+
+    centre = at(jnp.zeros(2), prices)
+    assert centre["valuation"] == pytest.approx(100.2, abs=0.1)
+    assert centre["sharpness"] == pytest.approx(6, rel=0.3)
+    apart = at(jnp.ones(2), prices)
+    assert 0.3 < apart["valuation"] - centre["valuation"] < 3
+    for unit in (1e-4, 1e5):
+        scaled = at(jnp.ones(2), unit * prices)
+        assert scaled["valuation"] / unit == pytest.approx(apart["valuation"], abs=0.01)
+        assert scaled["sharpness"] * unit == pytest.approx(apart["sharpness"], rel=0.01)

@@ -1,69 +1,89 @@
-"""The recommended learner: warm-started Hamiltonian Monte Carlo."""
+"""The recommended learner: Markov chains that are short to choose designs, and long to report."""
 
+import concurrent.futures
 import functools
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
 
-from iidlp.base import trees
+from iidlp.base import blocks, compiling, trees
+from iidlp.base.status import Status, raise_for_status
+from iidlp.base.streams import Stream
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Key, Scalar
+from iidlp.inference import diagnostics
 from iidlp.inference.base import Fit, FitInfo, Learner, Sampling
-from iidlp.inference.mcmc import hamiltonian, potential
+from iidlp.inference.mcmc import chains as markov
+from iidlp.inference.mcmc import monitoring
+from iidlp.inference.mcmc.chains import Chain, Stretch, Trace
+from iidlp.inference.mcmc.densities import Density, density_of
+from iidlp.inference.mcmc.long_run import Run
+from iidlp.inference.posteriors import Posterior
 from iidlp.inference.target import Target
-from iidlp.models.history import History
+from iidlp.models.history import History, check_history
 from iidlp.models.panel import Layout
 from iidlp.population.model import Model
 from iidlp.population.pilot import Pilot
 
-SMALL_HISTORY = 512
-"""Up to this capacity padding costs less than compiling for each new arrangement of people."""
-
-_PROBES = 32  # The chains are compared on so many people's outputs.
 _FEW_ANSWERS = 10  # So few leave the posterior near the prior.
 _COLD_STAGES = 4  # A fit with this many stages of tempering is taken to start from nothing.
 _START_SHRINKAGE = 0.7  # Chains start this far from the prior's centre to one of its draws.
-_LEAST_ACCEPTANCE, _MOST_DIVERGENCE = 0.2, 0.2
+
+# A long run:
+_LEAST_DRAWS = 500  # stored from each chain
+_WINDOWS = 100, 200  # draws, from which the tuning is estimated in turn
+_BUDGET = 4000  # draws in each chain, before thinning to those stored, for each attempt
+_GROWTH = 1.3, 2.5  # The run grows by a factor between these from one check to the next.
+_UNSETTLED = 1.2  # Above this R-hat, the draws so far count as more warm-up.
 
 
 class ChainFit(Fit):
     """The state of `Bayes`."""
 
-    chains: hamiltonian.Chains
+    chains: Chain
     seen: Array  # [], how many answers the chains stand in the posterior of
 
 
 class _Progress(NamedTuple):
     stages: Array
     iterations: Array
-    chains: hamiltonian.Chains
-    positions: Array  # [chains, draws, W]
+    chains: Chain
+    latents: Array  # [chains, draws, W]
     sampling: Sampling
 
 
 class Bayes(Learner[ChainFit]):
-    """Draws from the posterior by NumPyro's Hamiltonian Monte Carlo (Neal, 2011).
+    """Draws from the posterior by Markov chain Monte Carlo, with no tuning by the user.
 
-    Random effects are sampled along with the rest, and give an `Individuals`.
+    The population's latents move by Hamiltonian Monte Carlo (Neal, 2011), and each person's random
+    effects by Metropolis moves. It gives stored draws, or with random effects an `Individuals`.
 
-    The chains go on from where the last fit left them. If the evidence has more than doubled
-    since then, the likelihood is tempered in, one doubling at a time. A fit that starts that far
-    away is usually the only one, and runs its chains four times as long. Chains that fail their
-    diagnostics run again for twice as long; if they still fail, `FitInfo.sampling` says so and
-    the host warns.
+    Called from Python, `fit` and `refit` make a *long run*. It goes on until people's parameters
+    and the random effects' sizes and correlations pass `convergence`, or its budget is spent, and
+    stores 500 draws from each chain.
+
+    `propose`, and any fit under `jit` or `vmap`, makes a *short fit*, to choose designs with.
+    Its chains go on from where the last one left them. If the evidence has more than doubled since
+    then, the likelihood is tempered in, one doubling at a time. Chains that fail loose diagnostics
+    run again for twice as long.
 
     Attributes:
         chains: How many chains.
-        draws: The draws kept from each.
-        leapfrog_steps: Gradients per iteration.
-        warmup: Tuning iterations before each stretch of sampling.
-        max_r_hat: The limit on `Sampling.r_hat`.
-        max_attempts: The most stretches of sampling in one fit.
+        draws: The draws kept from each in a short fit, and in a long run if it is over 500.
+        leapfrog_steps: Gradients per iteration. A long run may take fewer, or twice as many.
+        warmup: Tuning iterations before each stretch of a short fit. A long run's is in proportion.
+        max_r_hat: The limit on `Sampling.r_hat`. That of a long run is at most 1.01.
+        max_attempts: The budget: the most stretches of a short fit, and in a long run so many
+            times 4,000 iterations of each chain, or 16,000 sweeps with random effects.
         pilot: An earlier fit to take as the prior, in place of the model's.
         layout: How answers are arranged by person. `iidlp.fit` sets it to suit the history.
 
-    >>> for_intervals = iidlp.Bayes(draws=250, max_r_hat=1.05)
+    >>> patient = iidlp.Bayes(max_attempts=12)
     """
 
     chains: int = static(4)
@@ -83,50 +103,51 @@ class Bayes(Learner[ChainFit]):
             )
 
     def sized_for(self, model: Model, history: History) -> "Bayes":
-        """The same learner, for this history alone and without padding."""
-        padded = not model.individual or history.capacity <= SMALL_HISTORY
-        return self.replace(layout=None if padded else Layout.of(history))
+        """The same learner, with people arranged to suit this history."""
+        return self.replace(layout=Layout.of(history) if model.individual else None)
 
     def init(self, key: Key, target: Target) -> ChainFit:
         """Draws from the prior."""
         target = target.under(self.pilot)
         latents = target.population.sample(key, self.chains * self.draws)
-        scores = jax.random.normal(jax.random.fold_in(key, 1), (self.chains, self._scores(target)))
-        starts = jnp.hstack([_START_SHRINKAGE * latents[:: self.draws], scores])
-        return ChainFit(target.posterior(latents), hamiltonian.start_chains(starts), jnp.int32(0))
+        return ChainFit(
+            target.posterior(latents),
+            self._start(Stream.of(jax.random.fold_in(key, 1)), target, latents),
+            jnp.int32(0),
+        )
 
     def update(self, key: Key, target: Target, fit: ChainFit) -> tuple[ChainFit, FitInfo]:
-        """Moves the chains on to the target."""
-        target = target.under(self.pilot)
-        count = target.history.mask.sum(dtype=jnp.int32)
-        size, scores = target.population.size, self._scores(target)
-        chains = hamiltonian.resize(fit.chains, size + scores)
-        if scores:
-            density = potential.repeated_people(target, self._layout(target))
-        else:
-            density = potential.independent_rows(target)
+        """A short fit, which moves the chains on to the target."""
+        target, stream = target.under(self.pilot), Stream.of(key)
+        count, density = target.history.mask.sum(dtype=jnp.int32), self._density(target)
+        chains = jax.vmap(lambda chain: chain.with_people(self._people(target)))(fit.chains)
         doublings = _doublings(density, chains, count - fit.seen, fit.seen)
         stages = jnp.maximum(jnp.ceil(doublings - 1e-3), 1).astype(jnp.int32)
+        sweeps = chains.step_size.shape[1]  # in an iteration
 
         def stage(now: _Progress) -> _Progress:
             attempt = now.stages + 1 - stages  # below zero while tempering
-            power = 2 ** (doublings * jnp.minimum(attempt, 0) / stages).astype(float)
             thinning = jnp.where(stages < _COLD_STAGES, 1, 4) << jnp.maximum(attempt, 0)
             thinning = jnp.where(attempt < 0, 0, thinning)
             warmup = self.warmup * jnp.maximum(thinning, 1)
-            chains, trace = hamiltonian.sample(
-                jax.random.fold_in(key, now.stages),
-                functools.partial(density, power),
-                hamiltonian.restart_stuck_chains(now.chains, scores),
-                warmup=warmup,
-                thinning=thinning,
-                draws=self.draws,
-                leapfrog_steps=self.leapfrog_steps,
-                kept=size,
+            stretch = Stretch(
+                power=2 ** (doublings * jnp.minimum(attempt, 0) / stages).astype(float),
+                warmup=sweeps * warmup,
+                thinning=sweeps * thinning,
+                tuned=sweeps * warmup,
+                leapfrog_steps=-(-self.leapfrog_steps // sweeps),
+                non_centred=1 / sweeps,
             )
+
+            def run(own: tuple[Array, Chain]) -> tuple[Chain, Trace]:
+                own_stream = stream.at(now.stages).at(own[0])
+                return markov.advance(own_stream, density, own[1], stretch, self.draws)
+
+            each = jnp.arange(self.chains), markov.restart_stuck(now.chains)
+            chains, trace = blocks.map_loops(run, each)
             iterations = (now.iterations + warmup + self.draws * thinning).astype(jnp.int32)
-            sampling = self._diagnose(target, trace)
-            return _Progress(now.stages + 1, iterations, chains, trace.positions, sampling)
+            sampling = monitoring.roughly(target, trace, self.max_r_hat)
+            return _Progress(now.stages + 1, iterations, chains, trace.latents, sampling)
 
         done = jax.lax.while_loop(
             lambda now: ~now.sampling.reliable & (now.stages < stages - 1 + self.max_attempts),
@@ -135,53 +156,107 @@ class Bayes(Learner[ChainFit]):
                 stages=jnp.int32(0),
                 iterations=jnp.int32(0),
                 chains=chains,
-                positions=jnp.zeros((self.chains, self.draws, size)),
+                latents=jnp.zeros((self.chains, self.draws, target.population.size)),
                 sampling=Sampling(jnp.array(False), *jnp.zeros(3)),
             ),
         )
         loss = done.chains.neg_log_likelihood.mean() / jnp.maximum(count, 1)
         info = FitInfo.of(loss, done.iterations).replace(sampling=done.sampling)
-        return ChainFit(
-            target.posterior(done.positions.reshape(-1, size)), done.chains, count
-        ), info
+        posterior = target.posterior(jax.lax.collapse(done.latents, 0, 2))
+        return ChainFit(posterior, done.chains, count), info
+
+    def refinements(
+        self, key: Key, model: Model, history: History, start: ChainFit | None = None
+    ) -> Iterator[tuple[ChainFit, FitInfo]]:
+        """Ever longer runs. They start from the prior, so that their agreement means something."""
+        kept, count = max(self.draws, _LEAST_DRAWS), int(np.sum(history.mask))
+        with concurrent.futures.ThreadPoolExecutor(1) as helper:  # It compiles on another core.
+            checked = helper.submit(_check_history, model.behaviour, history)
+            target, density, chains, stream = _prepare(key, self, model, history)
+            raise_for_status(checked.result())
+            run, warmup = Run(stream, density, chains, self.leapfrog_steps), 3 * self.warmup
+            helper.submit(run.rehearse)
+            helper.submit(_rehearse, target, (self.chains, kept, target.population.size))
+            for stage in reversed(range(math.ceil(math.log2(1 + count / _FEW_ANSWERS)))):
+                run.warm_up(0.5**stage, warmup)
+        run.warm_up(1.0, 4 * warmup)
+        resumable = run.chains  # Short fits have a diagonal mass matrix, as these still do.
+        for draws in _WINDOWS if model.individual or run.dense else ():
+            run.sample(draws, thinning=-(-run.thinning // 2))
+            run.tune(warmup * run.thinning)
+        budget = self.max_attempts * _BUDGET * run.thinning
+        wanted = kept
+        while True:
+            run.sample(wanted - run.draws)
+            trace = run.trace
+            chosen = np.linspace(0, run.draws - 1, kept).round().astype(int)
+            posterior, values = _summarise(target, np.asarray(trace.latents)[:, chosen])
+            sampling, shortfall = monitoring.strictly(values, trace, self.max_r_hat)
+            loss = np.mean(trace.neg_log_likelihood) / max(count, 1)
+            status = np.int32(Status.OK if np.isfinite(loss) else Status.NON_FINITE_FIT)
+            state = resumable._replace(latents=run.chains.latents, scores=run.chains.scores)
+            fit = ChainFit(posterior, *jax.device_put((state, np.int32(count))))
+            yield fit, FitInfo(*jax.device_put((loss, np.int32(run.sweeps), status, sampling)))
+            if (left := (budget - run.sweeps) // run.thinning) <= 0:
+                return
+            wanted = min(int(run.draws * np.clip(shortfall, *_GROWTH)), run.draws + left)
+            if sampling.r_hat > _UNSETTLED and left > 3 * run.draws:
+                run.tune(warmup * run.thinning)
 
     def _layout(self, target: Target) -> Layout:
         return self.layout or Layout.for_any(target.history)
 
-    def _scores(self, target: Target) -> int:
-        """How many of a chain's coordinates are people's random effects."""
-        return len(target.population.effects.outputs) * self._layout(target).people
+    def _people(self, target: Target) -> int:
+        return self._layout(target).people if target.model.individual else 0
 
-    def _diagnose(self, target: Target, trace: hamiltonian.Trace) -> Sampling:
-        """Judges the chains by what they say of people: weights have many equivalent modes."""
-        population, (contexts, count, *_) = target.population, target.examples
-        probes = population.features(contexts[(jnp.arange(_PROBES) / _PROBES * count).astype(int)])
+    def _density(self, target: Target) -> Density:
+        return density_of(target, self._layout(target))
 
-        def measured(position: Array) -> Array:
-            weights, covariance = population.expand(position)
-            outputs = population.outputs(weights, probes)
-            return jnp.vstack([outputs, covariance[:, None].repeat(_PROBES, 1)])
-
-        values = jax.vmap(measured)(trace.positions.reshape(-1, population.size))
-        values = values.reshape(self.chains, self.draws, -1, _PROBES)
-        r_hat = hamiltonian.split_r_hat(values).mean(1).max()
-        acceptance, divergence = trace.acceptance.min(), trace.divergence.mean()
-        healthy = (acceptance > _LEAST_ACCEPTANCE) & (divergence < _MOST_DIVERGENCE)
-        return Sampling((r_hat < self.max_r_hat) & healthy, r_hat, acceptance, divergence)
+    def _start(self, stream: Stream, target: Target, latents: Array) -> Chain:
+        """Untuned chains, near some of the prior's draws `latents`."""
+        shape = self.chains, len(target.population.effects.outputs), self._people(target)
+        return jax.vmap(Chain.at)(_START_SHRINKAGE * latents[: self.chains], stream.normal(*shape))
 
 
-def _doublings(
-    density: potential.Tempered, chains: hamiltonian.Chains, new_answers: Array, seen: Array
-) -> Array:
+@functools.partial(compiling.jit, hasty=True)
+def _prepare(
+    key: Key, learner: Bayes, model: Model, history: History
+) -> tuple[Target, Density, Chain, Stream]:
+    target = Target.of(model, history).under(learner.pilot)
+    (key, stream_key), population = jax.random.split(key), target.population
+    stream = Stream.of(stream_key)
+    chains = learner._start(stream.at(0), target, population.sample(key, learner.chains))
+    return target, learner._density(target), chains, stream.at(1)
+
+
+@functools.partial(compiling.jit, hasty=True)
+def _summarise(target: Target, latents: NDArray[np.floating]) -> tuple[Posterior, Array]:
+    """The posterior of `latents` [chains, draws, W], and the quantities that judge it."""
+    draws = jnp.asarray(latents)
+    return target.posterior(jax.lax.collapse(draws, 0, 2)), monitoring.quantities(target, draws)
+
+
+def _rehearse(target: Target, shape: tuple[int, int, int]) -> None:
+    """Compiles and imports what the first check will need."""
+    _, values = _summarise(target, np.zeros(shape, target.history.context.dtype))
+    diagnostics.convergence(np.asarray(values)[:, :4])
+
+
+_check_history = compiling.jit(check_history, hasty=True)
+
+
+def _doublings(density: Density, chains: Chain, new_answers: Array, seen: Array) -> Array:
     """How many times the evidence has doubled since the chains last moved.
 
     New evidence is the count of new answers or, if it is more, how much worse the chains now fit
     the answers. An ordinary answer costs about a nat.
     """
 
-    def neg_log_likelihood(chain: hamiltonian.Chains) -> Array:
-        energy, finish = density(1.0, chain)
-        return finish(chain.position, energy(chain.position))[1]
+    def neg_log_likelihood(chain: Chain) -> Array:
+        log_density = density.given(
+            density.people(chain.latents, chain.scores), jnp.array(False), 1.0, None
+        )
+        return -log_density(chain.latents)[1].log_likelihood.sum()
 
     worsening = jax.lax.map(neg_log_likelihood, chains) - chains.neg_log_likelihood
     new_evidence = jnp.maximum(new_answers, jnp.nan_to_num(jnp.median(worsening)))

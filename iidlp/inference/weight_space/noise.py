@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 from numpy.typing import NDArray
 from scipy import special
 
+from iidlp.base.streams import hashed
 from iidlp.base.types import Array, Key, Weights
 
 _OFFSETS = 2**16
@@ -22,28 +22,18 @@ def normals(key: Key, index: Array | int, count: int) -> Array:
     Each half of a random word picks one of 65,536 equally likely values, which have a variance of
     one and reach 4.3. The words are hashed counters, under 64 bits that differ by stream.
     """
-    seed = _hash(jnp.uint32(index), jax.random.bits(key, (2, 2), jnp.uint32))
+    seed = hashed(jnp.uint32(index), jax.random.bits(key, (2, 2), jnp.uint32))
     counters = jnp.arange(-(-count // 2), dtype=jnp.uint32)
     # A branch is what stops XLA from hashing again inside the look-up, one number at a time.
     words = jax.lax.cond(
-        jax.lax.optimization_barrier(True), lambda: _hash(counters, seed), lambda: counters
+        jax.lax.optimization_barrier(True), lambda: hashed(counters, seed), lambda: counters
     )
     places = jax.lax.bitcast_convert_type(words, jnp.uint16).ravel()[:count]
     return jnp.asarray(_quantiles()).at[places].get(mode="promise_in_bounds")
 
 
-def _hash(words: Array, seeds: Array) -> Array:
-    """For each seed, adds it and applies MurmurHash3's finaliser."""
-    for seed in seeds:
-        words += seed
-        words = (words ^ words >> 16) * np.uint32(0x85EBCA6B)
-        words = (words ^ words >> 13) * np.uint32(0xC2B2AE35)
-        words ^= words >> 16
-    return words
-
-
 @functools.cache
-def _quantiles() -> NDArray[Any]:
+def _quantiles() -> NDArray[np.float32]:
     values = special.ndtri((np.arange(2**16) + 0.5) / 2**16)
     return (values / values.std()).astype(np.float32)
 

@@ -1,18 +1,18 @@
 """The multinomial logit, in preference space and in willingness-to-pay space."""
 
 import dataclasses
+import functools
 
 import distrax
 import jax.numpy as jnp
 
+from iidlp.base.rows import MOST_TERMS
 from iidlp.base.types import Array, Hidden
 from iidlp.models.behaviour import Behaviour, behaviour
 from iidlp.models.behaviours import choice
 from iidlp.models.behaviours.choice import Menu
 from iidlp.models.constraints import real
 from iidlp.models.parameters import Declaration, Parameters
-
-_MOST_UNROLLED = 8  # Up to so many coefficients, a sum term by term runs faster than an array's.
 
 
 def multinomial_logit(**coefficients: Declaration) -> Behaviour:
@@ -76,18 +76,20 @@ class Linear:
         if self.price is not None:
             per_unit = values[self.price]
             values = {name: -per_unit * values[name] for name in names} | {self.price: per_unit}
-        vector = jnp.hstack([jnp.ravel(values[name]) for name in names])
+        parts = [jnp.ravel(values[name]) for name in names]
+        size = sum(map(len, parts))
+        vector = parts[0] if len(parts) == 1 else jnp.hstack(parts)
 
         def utility(option: Array) -> Array:
-            if option.shape != vector.shape:
+            if option.shape != (size,):
                 raise ValueError(
-                    f"an option must have {len(vector)} attributes, those of {names}, but has "
+                    f"an option must have {size} attributes, those of {names}, but has "
                     f"shape {option.shape}"
                 )
-            if len(vector) > min(len(names), _MOST_UNROLLED):
+            if size > MOST_TERMS:
                 return jnp.sum(vector * option)
-            terms = (jnp.reshape(values[name], ()) * option[a] for a, name in enumerate(names))
-            return sum(terms, jnp.zeros(()))
+            numbers = (number for part in parts for number in jnp.unstack(part))
+            return functools.reduce(jnp.add, map(jnp.multiply, numbers, jnp.unstack(option)))
 
         return choice.logit_choice(utility, design)
 

@@ -1,14 +1,17 @@
 """The prior of the covariance of people's random effects.
 
 Effect k is σₖ (zₖ + Σⱼ βₖⱼ zⱼ), for independent standard normal z and j < k. The covariance has Q
-parameters: each log σ, then the β row by row.
+parameters: each log σ, then the β row by row. Their latents stand for each effect's standard
+deviation and for the effects' partial correlations, so the prior treats all effects alike.
 """
 
 import dataclasses
 from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
 from iidlp.base import trees
 from iidlp.base.types import Array
@@ -20,11 +23,12 @@ class RandomEffects:
     """The prior of the sizes and the correlations of random effects, which act on outputs.
 
     Attributes:
-        log_sd: The mean of each log σ.
-        log_sd_scale: Its standard deviation.
-        unitless_log_sd_scale: The same for a parameter whose magnitude is unknown.
-        correlation_scale: The standard deviation of each β of row k, times √k. Zero makes the
-            effects independent.
+        log_sd: The mean of the logarithm of each effect's standard deviation.
+        log_sd_scale: The standard deviation of that logarithm.
+        unitless_log_sd_scale: The same for a parameter that declares no units.
+        correlation_scale: At 1 all correlation matrices are about equally likely, as under the
+            prior of Lewandowski, Kurowicka and Joe (2009). Less favours weak correlations, and zero
+            makes the effects independent.
 
     >>> prior = iidlp.Hierarchical(effects=iidlp.RandomEffects(correlation_scale=0.0))
     >>> model = iidlp.Model(iidlp.posted_price, individual=["valuation", "sharpness"], prior=prior)
@@ -35,7 +39,7 @@ class RandomEffects:
     log_sd: float = -0.5
     log_sd_scale: float = 1.0
     unitless_log_sd_scale: float = 1.8
-    correlation_scale: float = 0.7
+    correlation_scale: float = 1.0
 
     def __post_init__(self) -> None:
         trees.require_scales(self, "log_sd_scale", "unitless_log_sd_scale", "correlation_scale")
@@ -68,9 +72,20 @@ class CovariancePrior:
 
     def expand(self, latents: Array) -> Array:
         """The covariance's parameters [Q]."""
-        row, _ = self._pairs
-        scales = np.r_[self.log_sd_scales, self.settings.correlation_scale / row**0.5]
-        return np.r_[np.full(len(self.outputs), self.settings.log_sd), 0 * row] + scales * latents
+        count = len(self.outputs)
+        log_sd = self.settings.log_sd + np.array(self.log_sd_scales) * latents[:count]
+        # A partial correlation is the tanh of an angle, and leaves 1 / cosh of its effect's sd.
+        angles = self._angle_scales * latents[count:]
+        explained = jnp.log(jnp.cosh(self.unpack(jnp.concatenate([log_sd, angles]))[1]))
+        later = jnp.matmul(explained, np.tri(count, k=-1), precision="highest")[self._pairs]
+        return jnp.concatenate([log_sd - explained.sum(1), jnp.sinh(angles) * jnp.exp(later)])
+
+    def latents_of(self, root: np.ndarray) -> np.ndarray:
+        """The latents [..., Q] of Cholesky factors [..., E, E] of the covariance."""
+        left, (row, column) = np.sqrt(np.cumsum(root[..., ::-1] ** 2, -1))[..., ::-1], self._pairs
+        sizes = (np.log(left[..., 0]) - self.settings.log_sd) / self.log_sd_scales
+        angles = np.arcsinh(root[..., row, column] / left[..., row, column + 1])
+        return np.concatenate([sizes, angles / self._angle_scales], -1)
 
     def unpack(self, covariance: Array) -> tuple[Array, Array]:
         """Log σ [E, ...] and the strictly lower triangular β [E, E, ...], from [Q, ...]."""
@@ -84,6 +99,25 @@ class CovariancePrior:
         """The covariance's Cholesky factor [E, E]."""
         log_sd, loadings = self.unpack(covariance)
         return jnp.exp(log_sd)[:, None] * (jnp.eye(len(log_sd)) + loadings)
+
+    def inverse_root(self, covariance: Array) -> Array:
+        """The inverse of `root`, as (I - β)(I + β²)(I + β⁴)..., which ends since β is nilpotent.
+
+        A call to LAPACK would cost many times as much, because it wakes that library's threads.
+        """
+        log_sd, loadings = self.unpack(covariance)
+        power, inverse = -loadings, jnp.eye(len(log_sd)) - loadings
+        with jax.default_matmul_precision("highest"):
+            for _ in range(int(self._pairs[0].max(initial=0)).bit_length() - 1):
+                power = power @ power
+                inverse += inverse @ power
+        return inverse * jnp.exp(-log_sd)
+
+    @property
+    def _angle_scales(self) -> np.ndarray:
+        """The standard deviations that the angles have if correlation matrices are uniform."""
+        shapes = (len(self.outputs) - self._pairs[1]) / 2
+        return self.settings.correlation_scale * np.sqrt(special.polygamma(1, shapes) / 2)
 
     @property
     def _pairs(self) -> tuple[np.ndarray, ...]:

@@ -5,9 +5,8 @@ import dataclasses
 import jax
 import numpy as np
 
-from iidlp.inference.mcmc.bayes import SMALL_HISTORY
 from iidlp.models.history import History
-from iidlp.models.panel import growing_capacity, recurring
+from iidlp.models.panel import FEW_ROWS, growing_capacity, recurring
 from iidlp.study.arrays import Flags, Floats, Integers
 from iidlp.study.data import encoding as encodings
 from iidlp.study.data.designs import TableFormat
@@ -55,9 +54,9 @@ class Answers:
 
         One that is `growing` has room for as many rows again, and more.
         """
-        if growing and len(self) > SMALL_HISTORY:
+        if growing and len(self) > FEW_ROWS:
             capacity = growing_capacity(len(self))
-        capacity = capacity or max(SMALL_HISTORY, recurring(len(self)))
+        capacity = capacity or max(FEW_ROWS, recurring(len(self)))
         rows = self.take(np.arange(capacity) % len(self))
         mask = (np.arange(capacity) < len(self)) & ~np.isnan(rows.answers)
         answers = np.nan_to_num(rows.answers).astype(np.int32 if table_format.options else float)

@@ -56,7 +56,7 @@ _FORMAT_1_PRIOR = Hierarchical(
     ),
     tensors=Tensors(log_sd_scale=0.7, constant_sd=0.3),
     effects=RandomEffects(
-        log_sd=-0.5, log_sd_scale=1.0, unitless_log_sd_scale=1.8, correlation_scale=0.7
+        log_sd=-0.5, log_sd_scale=1.0, unitless_log_sd_scale=1.8, correlation_scale=1.0
     ),
 )
 """Format 1 stores no settings. Its latents are those of these, whatever the defaults."""
@@ -126,6 +126,7 @@ def from_arrays(arrays: Arrays, name: str, trust: plugins.Trust) -> SpecFit:
         parts = traverse_util.unflatten_dict(arrays, sep=_SEPARATOR)
         parts = _upgraded(parts, model) if version == 1 else parts
         posterior = _posterior(jax.device_put(parts), model)
+        posterior = _with_new_latents(posterior) if version == 1 else posterior
     except (KeyError, TypeError) as error:
         raise ValueError(unreadable) from error
     return SpecFit(record.spec, record.encoding, record.prior, Fit(posterior), record.verdict)
@@ -164,3 +165,14 @@ def _upgraded(parts: Tree, model: Model) -> Tree:
     }
     scaling = old | {"scale": old["spread"], "units": units, "intervals": old.get("priors", {})}
     return parts | {"weights": stacked(parts["weights"]), "scaling": scaling}
+
+
+def _with_new_latents(posterior: Posterior) -> Posterior:
+    """Format 1's latents of the covariance stand for its Cholesky factor, so they are made anew."""
+    if not isinstance(posterior, Individuals):
+        return posterior
+    stored = cast(Stored, posterior.population)
+    effects, own = stored.population.effects, stored.latents[:, : stored.population.weight_count]
+    sd = np.stack([posterior.spread[name] for name in effects.parameters.names], 1)
+    latents = np.hstack([own, effects.latents_of(sd[..., None] * np.asarray(posterior.mixing))])
+    return posterior.replace(population=stored.replace(latents=jax.device_put(latents)))
