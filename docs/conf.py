@@ -1,7 +1,10 @@
 """Builds the manual: `sphinx-build docs build/docs`."""
 
+import re
 import sys
 from pathlib import Path
+
+from sphinx.application import Sphinx
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
@@ -16,3 +19,15 @@ autodoc_typehints = "none"
 autodoc_preserve_defaults = True
 autodoc_inherit_docstrings = False
 napoleon_use_ivar = True
+
+
+def _escape_shapes(
+    app: Sphinx, kind: str, name: str, value: object, options: object, lines: list[str]
+) -> None:
+    """The star in a shape such as [S, *shape] starts no emphasis."""
+    lines[:] = [re.sub(r"(?<=[ \[])\*(?=\w+\])", r"\\*", line) for line in lines]
+
+
+def setup(app: Sphinx) -> None:
+    """Sphinx calls this."""
+    app.connect("autodoc-process-docstring", _escape_shapes)
