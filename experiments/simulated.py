@@ -14,7 +14,7 @@ LAPSE = 0.04
 class Case:
     """A spec, known parameters and random questions.
 
-    A parameter's truth is its typical value, its slope in the covariate x and its deviations'
+    A parameter's truth is its typical value, its slope in the covariate x and its random effect's
     standard deviation. The last two act on the logarithm of a parameter that is above zero.
     """
 

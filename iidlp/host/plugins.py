@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Collection
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 Trust: TypeAlias = str | Collection[str]
 """The module, or the modules, that a stored file may import."""
@@ -42,7 +42,7 @@ def require_trusted(name: str, trust: Trust, source: str) -> None:
         )
 
 
-def load(name: str) -> Any:
+def load(name: str) -> object:
     """Imports the object `module:name`, whose module may be a file in the current folder.
 
     That folder joins the import path only when it holds the module, and then comes last. So the

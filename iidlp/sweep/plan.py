@@ -6,6 +6,7 @@ import itertools
 import json
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 import jax
 
@@ -188,7 +189,8 @@ def _worlds(
     for name in dict.fromkeys(names):
         world: Callable[[Key], World]
         if plugins.is_plugin(name):
-            world, source = functools.partial(plugins.load(name), periods=periods), "simulated"
+            make = cast(Callable[..., World], plugins.load(name))
+            world, source = functools.partial(_with_periods, make, periods), "simulated"
             if not isinstance(parts.call(name, world, jax.random.key(0)), World):
                 raise ValueError(f"{name} must be a function (key, periods) that returns a World")
         elif simulated:
@@ -212,6 +214,10 @@ def _start(path: Path | None, model: Model, world: World) -> Weights:
     if given != needed:
         raise ValueError(f"{path} does not fit the network, which has weights {needed}")
     return weights
+
+
+def _with_periods(make: Callable[..., World], periods: int, key: Key) -> World:
+    return make(key, periods=periods)
 
 
 def _constant(world: World, key: Key) -> World:

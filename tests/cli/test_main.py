@@ -170,6 +170,7 @@ def test_a_stream_of_any_name_and_size_without_true_values(run, tmp_path):
         ("--config.methods=iidlp:Policy", "name an instance"),
         ("--config.methods=iidlp:real", "not a Method, a Policy"),
         ("--config.evaluator=math:pi", "neither an Evaluator"),
+        ("--config.settings=math:pi", "math:pi failed"),
         ("--config.model=iidlp:real", "not a model"),
         ("--config.model=mine", "the form module:name"),
         ("--config.model=mine:model --config.individual=r", "takes the place of individual"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import iidlp
-from tests.helpers import SMALL_MODEL, small_world, threshold
+from tests.helpers import SMALL_MODEL, small_stream, small_world, threshold
 
 KEY = jax.random.key(11)
 
@@ -96,3 +96,12 @@ def test_a_vector_parameter_is_scored_as_its_entries_are(answer):
 
     expected = scores(scalars, {"a": worth[..., 0], "b": worth[..., 1]})
     chex.assert_trees_all_close(scores(vector, {"worth": worth}), expected, atol=1e-4)
+
+
+def test_a_stream_holds_the_true_values_of_a_parameter_with_a_shape():
+    logit = iidlp.multinomial_logit(worths=iidlp.Parameter(iidlp.real, 2))
+    stream = {name: one for name, one in small_stream(seed=5).items() if "test_r" not in name}
+    world = iidlp.stream_world(stream | {"test_worths": np.zeros((50, 2))}, logit)
+    assert world.test.true_nll == pytest.approx(np.log(3))
+    with pytest.raises(ValueError, match=r"test_worths must have shape \(50, 2\)"):
+        iidlp.stream_world(stream | {"test_worths": np.zeros(50)}, logit)
