@@ -48,9 +48,9 @@ def mutual_information(one: Signal, other: Signal) -> Array:
     """Of two answers, from their signals under the same draws."""
     noise = jnp.maximum(one.noise + other.noise - one.noise * other.noise, _LEAST_NOISE)
     correlations = one.scores.T @ other.scores
-    unshared = jnp.eye(len(correlations)) - (1 - noise) * correlations @ correlations.T
-    if len(unshared) == 1:
-        log_unshared = jnp.log(jnp.maximum(unshared[0, 0], noise))
+    shared, identity = correlations @ correlations.T, jnp.eye(len(correlations))
+    if len(shared) == 1:
+        log_unshared = jnp.log(noise + (1 - noise) * jax.nn.relu(1 - shared[0, 0]))
     else:
-        log_unshared = jnp.linalg.slogdet(unshared + _LEAST_NOISE * jnp.eye(len(unshared)))[1]
+        log_unshared = density.log_volume((1 + _LEAST_NOISE) * identity - (1 - noise) * shared)
     return jnp.minimum(-log_unshared / 2, jnp.minimum(one.gain, other.gain))

@@ -19,6 +19,7 @@ _NEIGHBOURS = 8
 _POINTS_PER_NEIGHBOUR = 16
 _RECURRENCES = 3  # Large counts may be equal by chance, but seldom this often.
 _THINNEST = 1e-6  # of the cloud in any direction, as a share of its width
+_TINY = 1e-20  # a squared length, whose root still has a finite slope
 
 
 def atoms(points: Array, queries: Array) -> Array:
@@ -82,8 +83,30 @@ def whitener(scaled: Array, thinnest: float = _THINNEST) -> Array:
     if size == 1:
         return jnp.ones((1, 1))
     # The covariance itself would round away a direction that is a thousand times thinner.
-    root = jnp.linalg.qr(jnp.vstack([scaled / count**0.5, thinnest * jnp.eye(size)]), "r")
-    return jax.scipy.linalg.solve_triangular(root, jnp.eye(size))
+    return _orthonormalise(jnp.vstack([scaled / count**0.5, thinnest * jnp.eye(size)]))[0]
+
+
+def log_volume(columns: Array) -> Array:
+    """The logarithm of the volume that `columns` [M, V] span: log |det| if they are square."""
+    return jnp.log(_orthonormalise(columns)[1]).sum()
+
+
+def _orthonormalise(columns: Array) -> tuple[Array, Array]:
+    """R⁻¹ and the diagonal of R, where `columns` [M, V] are QR, by modified Gram-Schmidt.
+
+    On a CPU two batches of LAPACK calls can each wait for the other's thread, and hang for ever.
+    """
+    count, size = columns.shape
+
+    def step(both: Array, place: Array) -> tuple[Array, Array]:
+        length = jnp.sqrt(jnp.maximum(jnp.sum(both[:count, place] ** 2), _TINY))
+        unit = both[:, place] / length
+        overlaps = jnp.matmul(unit[:count], both[:count], precision="highest")
+        both -= jnp.outer(unit, jnp.where(jnp.arange(size) > place, overlaps, 0))
+        return both.at[:, place].set(unit), length
+
+    both, lengths = jax.lax.scan(step, jnp.vstack([columns, jnp.eye(size)]), jnp.arange(size))
+    return both[count:], lengths
 
 
 def _log_volumes(whitening: Array, fixed: Array) -> Array:
@@ -93,6 +116,6 @@ def _log_volumes(whitening: Array, fixed: Array) -> Array:
 
     def of(fixed: Array) -> Array:
         columns = jnp.vstack([whitening.T * ~fixed, jnp.diag(fixed.astype(whitening.dtype))])
-        return jnp.log(abs(jnp.diag(jnp.linalg.qr(columns, "r")))).sum()
+        return log_volume(columns)
 
     return jax.vmap(of)(fixed)

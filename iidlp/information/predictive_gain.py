@@ -96,6 +96,7 @@ def epig(
     each_target = jax.random.split(target_key, targets), target_draws, target_designs
     tables = jax.vmap(lambda key, *person: answer_table(key, behaviour, *person))(*each_target)
     target_marginal, target_contrasts = contrasts(tables.reshape(-1, count))
+    target_variation = jnp.sum(target_contrasts.reshape(targets, -1) ** 2, 1)
     item_bytes = 8 * tables.shape[1] * (count + len(target_marginal))
     target_signals = None
     if not answers.count_answers(answers.probe(behaviour, trees.take(target_designs, 0))):
@@ -122,7 +123,11 @@ def epig(
         with jax.default_matmul_precision("highest"):
             signal = copula.signal_of(key, behaviour, *person)
             modelled = jax.vmap(copula.mutual_information, (None, 0))(signal, target_signals)
-        return jnp.maximum(blocks.sum_axis(terms, 0).reshape(targets, -1).sum(1), modelled).mean()
+        # Unrelated answers show this much by chance, as in the Miller-Madow correction. For two
+        # precise answers and 128 draws it is nearly a nat.
+        chance = jnp.sum(deviations**2) * target_variation / (2 * max(count - 1, 1))
+        tabled = blocks.sum_axis(terms, 0).reshape(targets, -1).sum(1) - chance
+        return jnp.maximum(tabled, modelled).mean()
 
     def each(design: Design) -> Array:
         cohort = draws, estimate.for_each_person(design, people)

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import struct
 from scipy import special, stats
 
 import iidlp
+from iidlp.inference.weight_space.distributions import OverWeights
 from tests.helpers import KEY, Linear, brute_force_gain, central_difference, threshold
 
 MODEL = iidlp.Model(threshold, Linear())
@@ -25,14 +25,14 @@ def normal(mean, scale):
     return iidlp.MeanField(jnp.full((1, 1), mean), jnp.full((1, 1), scale))
 
 
-class OnGrid(struct.PyTreeNode):
+class OnGrid(OverWeights):
     """Any density, by inversion at evenly spaced levels."""
 
     density: jax.Array
-    count: int
+    levels: int
 
     def draw(self, key, index):
-        cell = jnp.searchsorted(jnp.cumsum(self.density) * STEP, (index + 0.5) / self.count)
+        cell = jnp.searchsorted(jnp.cumsum(self.density) * STEP, (index + 0.5) / self.levels)
         return jnp.asarray(GRID)[cell].reshape(1, 1)
 
     def log_prob(self, weights):

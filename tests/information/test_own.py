@@ -41,7 +41,7 @@ def test_gains_and_their_slopes_match_quadrature(name):
 
 def test_gains_far_beyond_the_logarithm_of_the_number_of_draws():
     """Each entry of a parameter with a shape has a reading of its own."""
-    each = iidlp.behaviour(level=iidlp.real)(
+    each = iidlp.behaviour(level=iidlp.Parameter(iidlp.real, 3))(
         lambda d, *, level: distrax.MultivariateNormalDiag(d * level * jnp.ones(3), jnp.ones(3))
     )
     designs = np.array([0.0, 1.0, 10.0, 1e4])

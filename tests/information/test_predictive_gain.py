@@ -59,10 +59,20 @@ def test_continuous_answers_share_what_their_correlation_implies(name, power):
         return -np.log1p(-own * target * (1 - others)) / 2
 
     keys = jax.random.split(jax.random.key(1), 24)
-    for others in (0.0, 0.2):
+    for others in (0.0, 0.2, 1.0):
         values = jax.vmap(lambda key, others=others: shared(designs, key, others))(keys)
         np.testing.assert_allclose(values.mean(0), exact(designs, others), rtol=0.1, atol=0.03)
     slopes = jax.vmap(jax.grad(lambda d, key: shared(d, key).sum()), (None, 0))(designs, keys)
     np.testing.assert_allclose(
         slopes.mean(0), central_difference(lambda d: exact(d).sum(), designs), rtol=0.3
     )
+
+
+def test_gains_of_answers_with_several_parts_call_no_lapack():
+    """Batches of such calls can deadlock on a CPU with few cores."""
+
+    def total(designs):
+        draws = {"level": jax.random.normal(KEY, (32, 2))}
+        return iidlp.epig(KEY, KINDS["three readings"][0], draws, designs, draws, designs).sum()
+
+    assert "lapack" not in jax.jit(jax.grad(total)).lower(np.ones(2)).as_text()

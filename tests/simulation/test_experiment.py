@@ -43,7 +43,7 @@ def test_the_metrics_of_known_weights():
     evaluator = iidlp.LikelihoodEvaluator(model, iidlp.MaximumLikelihood(0.0, start=weights))
     metrics = iidlp.run_experiment(KEY, model, iidlp.get_method("Random"), world, evaluator).metrics
     test, raw = world.test, np.asarray(world.test.contexts) @ weights
-    chances = choice_probabilities(np.logaddexp(0, raw[:, 0]), raw[:, 1], test.designs)
+    chances = choice_probabilities(np.exp(raw[:, 0]), raw[:, 1], test.designs)
     nll = -np.log(chances[np.arange(200), test.answers]).mean()
     np.testing.assert_allclose(metrics.nll, [nll] * 3, rtol=1e-5)
     np.testing.assert_allclose(metrics.excess_nll, nll - test.true_nll, rtol=1e-4)

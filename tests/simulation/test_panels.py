@@ -80,7 +80,9 @@ def test_errors_average_over_those_who_answered_and_over_a_parameter_s_entries()
     "answer", [lambda x: distrax.Bernoulli(logits=x), lambda x: distrax.Normal(x, 1.0)]
 )
 def test_a_vector_parameter_is_scored_as_its_entries_are(answer):
-    vector = iidlp.behaviour(worth=iidlp.real)(lambda d, *, worth: answer(jnp.sum(d * worth)))
+    vector = iidlp.behaviour(worth=iidlp.Parameter(iidlp.real, 2))(
+        lambda d, *, worth: answer(jnp.sum(d * worth))
+    )
     scalars = iidlp.behaviour(a=iidlp.real, b=iidlp.real)(
         lambda d, *, a, b: answer(d[0] * a + d[1] * b)
     )

@@ -76,9 +76,9 @@ def test_the_gradient_through_discrete_answers_that_a_policy_reacts_to():
         lambda d, *, level: distrax.Bernoulli(logits=2 * level - d)
     )
     found = slopes(
-        iidlp.Model(steep, Linear()), iidlp.Method(None, follow), [[2.0, 9.0], [-4.0, -1.0]], 20_000
+        iidlp.Model(steep, Linear()), iidlp.Method(None, follow), [[1.0, 9.0], [-4.0, -1.0]], 20_000
     )
-    expected = central_difference(exact, [2.0, -4.0, -1.0])
+    expected = central_difference(exact, [1.0, -4.0, -1.0])
     np.testing.assert_allclose(found.ravel(), np.insert(expected, 1, 0), atol=0.007)
     assert abs(expected).min() > 0.014
 
