@@ -15,7 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from iidlp.base import rows
 from iidlp.base.types import Array, Hidden, Tree
 from iidlp.inference.newton.proposals import Mixture, Proposal, root_and_inverse
 from iidlp.inference.newton.windows import Window
@@ -40,13 +39,17 @@ class Terms(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """Weighted sums over the points so far, relative to the largest weight."""
+    """Weighted sums over the points so far, relative to the largest weight.
 
-    top: Array  # [n], its logarithm
+    They are of the outer product of two vectors, which both begin with the Y numbers 1, z, h and
+    the gradient in the F outputs. Then comes the gradient in [α | A]: in the first with its control
+    variate, and in the second that of the prior's density alone.
+    """
+
+    top: Array  # [n], the logarithm of the largest weight
     squares: Array  # [n], of the weights
-    moments: Array  # [2, n, Y, Y], of y = [1, z, h, the gradient in the F], for each half
-    products: Array  # [n, D, D], of the two forms of the gradient
-    slopes: Array
+    products: Array  # [2, n, K, K], for each half of the points
+    slopes: Array  # as in `Terms`
     bends: Array
 
 
@@ -73,7 +76,7 @@ class Likelihoods(NamedTuple):
 
     def plain(self) -> Terms:
         """Without random effects."""
-        value, slopes, bends = (x[..., 0] for x in self._derivatives(self.outputs[..., None]))
+        value, slopes, bends = (x[..., 0] for x in self._derivatives(self.outputs.T[..., None]))
         value, gradient, hessian = map(self.window.by_person, (value, slopes, bends))
         return Terms(value, gradient, hessian, 0 * value, 0 * gradient, slopes, bends)
 
@@ -95,75 +98,77 @@ class Likelihoods(NamedTuple):
         inverse = root_and_inverse(precision + proposal.roughness)[1]
         free = inverse.mT @ inverse
         blend = jnp.concatenate([jnp.eye(count) - free, free], 2)
-        effects, (row, column) = self.population.effects.outputs, self._local()
+        people, outputs = len(window.who), len(self.outputs)
+        spread = np.eye(outputs)[:, self.population.effects.outputs] @ root
+        factors, spread = self._factors(spread, blend), jnp.tile(spread, (people, 1, 1))
 
         def add(number: Array, sums: _Sums) -> _Sums:
             scores, logs = mixture.points(shifts[number % 2], number // 2, size)
-            moves = jnp.einsum("ef,nfm->enm", root, window.on_chunks(scores))
-            outputs = jnp.broadcast_to(self.outputs[..., None], (len(self.outputs), *logs.shape))
-            value, slopes, bends = self._derivatives(rows.add(outputs, effects, moves))
+            moved = self.outputs.T[..., None] + spread @ window.on_chunks(scores)
+            value, slopes, bends = self._derivatives(moved)
             logs += window.by_person(value)
             top = jnp.maximum(sums.top, logs.max(1))
             weights, old = jnp.exp(logs - top[:, None]), jnp.exp(sums.top - top)
             counts = window.on_chunks(weights)[:, None] > 0
             slopes = jnp.where(counts, slopes, 0)
-            own = window.by_person(slopes)
-            padded = jnp.pad(scores, [(0, 0), (1, 0), (0, 0)], constant_values=1)
-            pulls = jnp.einsum("fe,nfm->nem", root, own[:, np.array(effects)])
-            y = jnp.concatenate([padded, pulls, own[:, self.fixed]], 1)
-            blended, centred = (
-                jnp.concatenate([own[:, self.fixed], left[:, row] * padded[:, column]], 1)
-                for left in (blend @ y[:, 1 : 1 + 2 * count], scores)
-            )
+            inputs = [jnp.ones((people, 1, size)), scores, window.by_person(slopes)]
+            left, right, both = jnp.split(factors @ jnp.concatenate(inputs, 1), 3, 1)
+            products = (left * both * weights[:, None]) @ (right * both).mT
 
             def on_chunks(total: Array, values: Array) -> Array:
                 kept = jnp.expand_dims(window.on_chunks(old), range(1, total.ndim))
-                return kept * total + jnp.einsum(
-                    "n...m,nm->n...", values, window.on_chunks(weights)
-                )
+                own = jnp.expand_dims(window.on_chunks(weights), range(1, total.ndim))
+                return kept * total + jnp.sum(values * own, -1)
 
             half = (jnp.arange(2) == number % 2)[:, None, None, None]
             return _Sums(
                 top=top,
                 squares=old**2 * sums.squares + jnp.sum(weights**2, 1),
-                moments=old[:, None, None] * sums.moments + half * (y * weights[:, None] @ y.mT),
-                products=old[:, None, None] * sums.products
-                + blended * weights[:, None] @ centred.mT,
+                products=old[:, None, None] * sums.products + half * products,
                 slopes=on_chunks(sums.slopes, slopes) if self.varying else sums.slopes,
                 bends=on_chunks(sums.bends, jnp.where(counts[:, None], bends, 0)),
             )
 
-        people, outputs = len(window.who), len(self.outputs)
-        width, local = 1 + count + outputs, len(self.fixed) + len(row)
-        shapes = (), (2, width, width), (local, local), (outputs,), (len(self._bent), outputs)
-        squares, moments, *rest = (jnp.zeros((people, *shape)) for shape in shapes)
-        start = _Sums(squares + answers.IMPOSSIBLE, squares, moments.swapaxes(0, 1), *rest)
-        sums = jax.lax.fori_loop(0, 2 * batches, add, start)
-        points = 2 * batches * size
+        start = _Sums(
+            top=jnp.full(people, answers.IMPOSSIBLE, float),
+            squares=jnp.zeros(people),
+            products=jnp.zeros((2, people, *[factors.shape[1] // 3] * 2)),
+            slopes=jnp.zeros((people, outputs)),
+            bends=jnp.zeros((people, len(self._bent), outputs)),
+        )
+        sums, points = jax.lax.fori_loop(0, 2 * batches, add, start), 2 * batches * size
         return self._terms(sums, blend, points), _adapted(proposal, sums, precision, points)
+
+    def _factors(self, spread: Array, blend: Array) -> Array:
+        """Maps [n, 3 K, Y] from 1, z and the slopes to the factors of the vectors of `_Sums`.
+
+        One matrix product is several times faster than picking out and joining their rows.
+        """
+        (row, column), (outputs, count) = self._local(), spread.shape
+        eye = np.eye(1 + count + outputs)
+        scores, slopes = eye[1 : 1 + count], eye[1 + count :]
+        first = jnp.concatenate([eye[: 1 + count], spread.T @ slopes, slopes[self.fixed]])
+        both = eye[np.r_[np.zeros(len(eye), int), column]]
+        rest = jnp.concatenate([first, scores[row], both])
+        first, rest = (jnp.broadcast_to(x, (len(blend), *x.shape)) for x in (first, rest))
+        return jnp.concatenate([first, blend[:, row] @ first[:, 1 : 1 + 2 * count], rest], 1)
 
     def _terms(self, sums: _Sums, blend: Array, points: Array) -> Terms:
         (row, column), count, fixed = self._local(), blend.shape[1], len(self.fixed)
-        halves = sums.moments[..., 0, 0]
+        halves, held, first = sums.products[..., 0, 0], blend[..., :count], 1 + 2 * count
         total = halves.sum(0)
-        both = jnp.concatenate([sums.moments, sums.moments.sum(0)[None]])[..., : 1 + count]
-        both /= jnp.maximum(both[..., :1, :1], 1e-30)
-        held = blend[..., :count]
-        blended = blend @ both[..., 1 : 1 + 2 * count, :]
-        pulls = blended - jnp.pad(held, [(0, 0), (0, 0), (1, 0)])
-        scores = both[2, :, : 1 + count]
-
-        def local(matrix: Array, slopes: Array) -> Array:
-            return jnp.concatenate([slopes, matrix[..., row, column]], -1)
-
-        slopes = both[..., 1 + 2 * count :, 0]
-        gradients = local(pulls, slopes)
-        means = local(blended[2], slopes[2]), local(scores[:, 1:], slopes[2])
-        covariance = sums.products / total[:, None, None] - means[0][..., None] * means[1][:, None]
+        moments = sums.products.sum(0) / total[:, None, None]
+        means = sums.products[..., first:, 0] / jnp.maximum(halves[..., None], 1e-30)
+        mean = moments[:, first:, 0]
+        covariance = moments[:, first:, first:] - mean[..., None] * moments[:, :1, first:]
+        scores = moments[:, : 1 + count, : 1 + count]
+        blended = blend @ moments[:, 1:first, : 1 + count]
+        offsets = jnp.pad(held, [(0, 0), (0, 0), (1, 0)])
+        pulls = blended - offsets
         (i, j), (k, m) = (row[:, None], column[:, None]), (row, column)
         direct = -(
-            (j - 1 == k) * blended[2][:, i, m]
-            + (m > 0) * pulls[2][:, k, j] * held[:, m - 1, i]
+            (j - 1 == k) * blended[:, i, m]
+            + (m > 0) * pulls[:, k, j] * held[:, m - 1, i]
             + held[:, k, i] * scores[:, j, m]
         )
         shares = self.window.on_chunks(1 / total)
@@ -177,10 +182,11 @@ class Likelihoods(NamedTuple):
         )
         # The log of a mean is biased by half its variance. A bias that all people share would
         # outweigh a large fit's uncertainty, so the halves' difference corrects it.
-        error, gradient_error = (halves[0] - halves[1]) / total, (gradients[0] - gradients[1]) / 2
+        error, gradient_error = (halves[0] - halves[1]) / total, (means[0] - means[1]) / 2
+        gradient = mean - jnp.pad(offsets[:, row, column], [(0, 0), (fixed, 0)])
         return Terms(
             value=sums.top + jnp.log(total / points) + error**2 / 2,
-            gradient=gradients[2] + error[:, None] * gradient_error,
+            gradient=gradient + error[:, None] * gradient_error,
             hessian=hessian,
             value_error=error,
             gradient_error=gradient_error,
@@ -199,25 +205,25 @@ class Likelihoods(NamedTuple):
         return np.r_[np.arange(count), row], np.r_[np.zeros(count, int), column + 1]
 
     def _derivatives(self, outputs: Array) -> tuple[Array, Array, Array]:
-        """At `outputs` [P, n, M]: log-likelihoods [n, M], slopes [n, P, M], bends [n, B, P, M]."""
+        """At `outputs` [n, P, M]: log-likelihoods [n, M], slopes [n, P, M], bends [n, B, P, M]."""
 
         def along(direction: Array) -> tuple[tuple[Array, Array], Array]:
-            change = jnp.broadcast_to(direction[:, None, None], outputs.shape)
+            change = jnp.broadcast_to(direction[:, None], outputs.shape)
             first, (_, bend) = jax.jvp(self._value_and_slopes, (outputs,), (change,))
             return first, bend
 
         if len(self._bent):
-            directions = jnp.eye(len(outputs))[self._bent]
-            (value, slopes), bends = jax.vmap(along, out_axes=(None, 0))(directions)
+            directions = np.eye(len(self.outputs), dtype=outputs.dtype)[self._bent]
+            (value, slopes), bends = jax.vmap(along, out_axes=(None, 1))(directions)
         else:
-            (value, slopes), bends = self._value_and_slopes(outputs), jnp.zeros((0, *outputs.shape))
+            (value, slopes), bends = self._value_and_slopes(outputs), outputs[:, None][:, :0]
         value = jnp.where(jnp.isnan(value), -jnp.inf, value)
-        return value, slopes.swapaxes(0, 1), jnp.moveaxis(bends, 2, 0)
+        return value, slopes, bends
 
     def _value_and_slopes(self, outputs: Array) -> tuple[Array, Array]:
         one = jax.value_and_grad(functools.partial(answers.log_likelihood, self.behaviour))
         each = jax.vmap(jax.vmap(one, (0, None, None)), (0, -1, -1))
-        hidden, pull_back = jax.vjp(self.population.constrain, outputs)
+        hidden, pull_back = jax.vjp(jax.vmap(self.population.constrain), outputs)
 
         def add(totals: tuple[Array, Hidden], row: Tree) -> tuple[tuple[Array, Hidden], None]:
             design, answer, live = row
@@ -227,13 +233,13 @@ class Likelihoods(NamedTuple):
 
             return jax.tree.map(plus, totals, each(hidden, design, answer)), None
 
-        panel, zeros = self.window.panel, jax.tree.map(jnp.zeros_like, (outputs[0], hidden))
+        panel, zeros = self.window.panel, jax.tree.map(jnp.zeros_like, (outputs[:, 0], hidden))
         (value, slopes), _ = jax.lax.scan(add, zeros, (panel.design, panel.answer, panel.live))
         return value, pull_back(slopes)[0]
 
 
 def _adapted(proposal: Proposal, sums: _Sums, precision: Array, points: Array) -> Proposal:
-    count, moments = precision.shape[1], sums.moments.sum(0)
+    count, moments = precision.shape[1], sums.products.sum(0)
     effective = moments[:, 0, 0] ** 2 / sums.squares
     moments = moments[:, : 1 + 2 * count, : 1 + 2 * count] / moments[:, :1, :1]
     mean = moments[:, 1:, 0]

@@ -170,7 +170,7 @@ def _assess(objective: Objective, search: Search, found: Pass, orders: Orders) -
         return jnp.where(has_prior, stated, _BARRIER * log_sd.sum())
 
     value, slopes = jax.value_and_grad(log_prior)(position)
-    pair = jnp.outer(orders.free, orders.free)
+    pair = orders.free[:, None] & orders.free
     floor = jnp.where(has_prior, weight, _FLATTEST)
     if not population.standard_normal:
         information -= jax.hessian(log_prior)(position)
