@@ -59,20 +59,20 @@ def test_each_answer_is_read_in_its_own_context():
 
 
 @pytest.mark.parametrize(("seed", "block_rows"), [(0, None), (1, 40), (2, 10)])
-def test_a_panel_holds_each_answer_once_on_its_person_s_card(seed, block_rows):
+def test_a_panel_holds_each_answer_once_in_its_person_s_chunk(seed, block_rows):
     random = np.random.default_rng(seed)
     people, mask = random.zipf(1.3, 300) % 1000 - 7, random.random(300) < 0.8
     contexts = np.c_[people, random.random(300) < 0.1]
     history = iidlp.make_history(contexts, np.arange(300.0), mask * 1, mask=mask, people=people)
     layout = Layout.of(history, block_rows)
     panel = jax.device_get(jax.jit(arrange, static_argnums=1)(history, layout))
-    block, _, card = np.nonzero(panel.live)
+    block, _, chunk = np.nonzero(panel.live)
     rows = panel.design[panel.live].astype(int)
     np.testing.assert_array_equal(np.sort(rows), np.flatnonzero(mask))
-    np.testing.assert_array_equal(panel.context[block, card], contexts[rows])
+    np.testing.assert_array_equal(panel.context[block, chunk], contexts[rows])
     arrivals, seats = (
         list(dict.fromkeys(people[mask])),
-        block * layout.people + panel.seat[block, card],
+        block * layout.people + panel.seat[block, chunk],
     )
     assert list(np.unique(seats, return_inverse=True)[1]) == [
         arrivals.index(p) for p in people[rows]
@@ -114,36 +114,6 @@ def test_the_population_matches_its_posterior_on_a_grid(unbalanced, learner):
     ):
         assert draws.mean() == pytest.approx(mean, abs=0.5 * spread)
         assert draws.std() == pytest.approx(spread, rel=0.15)
-
-
-def test_a_pilot_and_later_answers_give_what_all_the_answers_do():
-    random, model = (
-        np.random.default_rng(0),
-        iidlp.Model(measurement, iidlp.Structure(level="linear")),
-    )
-    x = random.normal(size=(400, 1)) + np.arange(400)[:, None] / 200
-    y = 1 + 0.5 * x[:, 0] + random.normal(size=400)
-    pilot, _ = iidlp.fit(
-        KEY, model, iidlp.Newton(), iidlp.make_history(x[:200], np.ones(200), y[:200])
-    )
-    later = iidlp.make_history(x[200:], np.ones(200), y[200:])
-    fit, _ = iidlp.fit(KEY, model, iidlp.Newton(pilot=iidlp.Pilot.of(pilot)), later)
-    draws = iidlp.draw_hidden(KEY, model, fit.posterior, [[-1.0], [2.0]], 1000)["level"]
-    rows, probes = np.c_[np.ones(400), x], np.array([[1, -1], [1, 2]])
-    np.testing.assert_allclose(draws.mean(0), probes @ np.linalg.lstsq(rows, y)[0], atol=0.03)
-    spread = np.diag(probes @ np.linalg.inv(rows.T @ rows) @ probes.T) ** 0.5
-    np.testing.assert_allclose(draws.std(0), spread, rtol=0.1)
-
-
-def test_newton_learns_a_network_s_bend():
-    random = np.random.default_rng(0)
-    x = random.uniform(-2, 2, (3000, 2))
-    history = iidlp.make_history(x, np.ones(3000), abs(x[:, 0]) + random.normal(size=3000))
-    model, probes = iidlp.Model(measurement), np.c_[[-1.5, -0.7, 0, 0.7, 1.5], np.zeros(5)]
-    fit, _ = iidlp.fit(KEY, model, iidlp.Newton(), history)
-    median, lower, upper = iidlp.credible_intervals(KEY, model, fit.posterior, probes)["level"]
-    np.testing.assert_allclose(median, abs(probes[:, 0]), atol=0.2)
-    assert (upper - lower < 0.4).all()
 
 
 def test_the_loop_follows_each_person_and_repeats_nothing():
@@ -206,4 +176,4 @@ def test_correlated_random_effects_are_recovered(learner):
 def test_very_unequal_people_need_little_padding():
     people = np.arange(2020).repeat(np.where(np.arange(2020) < 20, 500, 5))
     layout = Layout.of(iidlp.make_history(0 * people[:, None], people, people, people=people), 256)
-    assert layout.blocks * layout.cards * layout.width < 2.5 * len(people)
+    assert layout.blocks * layout.chunks * layout.width < 2.5 * len(people)

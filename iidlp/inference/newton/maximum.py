@@ -6,7 +6,7 @@ import numpy as np
 
 from iidlp.base import compiling
 from iidlp.base.types import Array, Design, Key
-from iidlp.inference.newton import normal
+from iidlp.inference.newton import corrections, normal
 from iidlp.inference.newton.likelihood import Likelihood, Limit
 from iidlp.inference.newton.objective import Objective
 from iidlp.inference.newton.profiles import Floats, Profiles, Unbounded, maximum
@@ -22,7 +22,8 @@ def summarise(
     key: Key, objective: Objective, top: Search, orders: Orders, history: History, count: int
 ) -> tuple[Posterior, Likelihood]:
     """`count` draws with the classical covariance, and the rest of what a search has found."""
-    profiles = Profiles(key, objective, top, orders)
+    top = corrections.remeasured(objective, top, orders) if top.arrived else top
+    profiles = Profiles(objective, top, orders)
     unbounded = profiles.unbounded() if top.arrived else []
 
     def draws(search: Search, root: Floats) -> normal.Draws:

@@ -1,5 +1,6 @@
 """The learner for many answers: the posterior's mode and its curvature, in a few passes."""
 
+import math
 from collections.abc import Iterator
 
 import jax
@@ -10,10 +11,10 @@ from iidlp.base import compiling, trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Key, Scalar
 from iidlp.inference.base import Fit, FitInfo, Learner
-from iidlp.inference.newton import maximum, normal
+from iidlp.inference.newton import corrections, maximum, normal
 from iidlp.inference.newton.likelihood import Likelihood
 from iidlp.inference.newton.objective import NEAR_ZERO, Objective
-from iidlp.inference.newton.search import Orders, Search, climb
+from iidlp.inference.newton.search import Orders, Search, climb, resume
 from iidlp.inference.newton.windows import People, Sizes
 from iidlp.inference.target import Target
 from iidlp.models.history import History, check_history
@@ -83,17 +84,19 @@ class Newton(Learner[NewtonFit]):
 
     def init(self, key: Key, target: Target) -> NewtonFit:
         """Draws from a normal like the prior, to first order around a random starting point."""
-        objective, (start_key, key) = self._objective(target), jax.random.split(key)
+        start_key, key = jax.random.split(key)
+        objective = self._objective(key, target)
         start = _START_SCALE * jax.random.normal(start_key, (objective.population.size,))
         draws = normal.draw(key, objective, start, start, jnp.eye(len(start)), self.draws)
         return NewtonFit(draws.posterior, start)
 
     def update(self, key: Key, target: Target, fit: NewtonFit) -> tuple[NewtonFit, FitInfo]:
         """Climbs from the last mode to the target's."""
-        objective, (key, draw_key) = self._objective(target), jax.random.split(key)
+        key, draw_key = jax.random.split(key)
+        objective = self._objective(key, target)
         search = Search.start(objective.unknown(fit.mode))
-        search = climb(key, objective, search, self._orders(objective, _BUDGETS[0]))
-        return self._fit(draw_key, objective, search), _info(objective, search)
+        search, info = climb(objective, search, self._orders(objective, _BUDGETS[0]))
+        return self._fit(draw_key, objective, search), info
 
     def refinements(
         self, key: Key, model: Model, history: History, start: NewtonFit | None = None
@@ -103,18 +106,20 @@ class Newton(Learner[NewtonFit]):
         Its programs are compiled apart, so that one serves every budget and every profile.
         """
         mode = None if start is None else start.mode
-        objective, search, cause, (key, draw_key) = _prepare(key, model, self, history, mode)
+        objective, search, status, key = _prepare(key, model, self, history, mode)
+        cause = np.asarray(status)
         for budget in _BUDGETS:
             orders = self._orders(objective, budget)
-            if not cause:
-                search = jax.device_get(climb(key, objective, search, orders))
-            info = _info(objective, search)
+            search, info = resume(objective, search, orders._replace(steps=0) if cause else orders)
             info = info.replace(status=cause or info.status)
             if info.status or float(objective.prior_weight):
-                fit = self._fit(draw_key, objective, search)
+                centred = (
+                    corrections.recentred(objective, search, orders) if info.converged else search
+                )
+                fit = self._fit(key, objective, centred)
             else:
                 posterior, likelihood = maximum.summarise(
-                    draw_key, objective, search, orders, history, self.draws
+                    key, objective, search, orders, history, self.draws
                 )
                 fit = NewtonFit(posterior, search.trial, likelihood)
                 if not all(limit.side for limit in likelihood.limits):
@@ -124,17 +129,19 @@ class Newton(Learner[NewtonFit]):
             if info.status or info.converged or search.steps >= self.max_steps:
                 return
 
-    def _objective(self, target: Target) -> Objective:
+    def _objective(self, key: Key, target: Target) -> Objective:
         population = target.under(self.pilot).population
         sizes = self.layout or Sizes.for_any(target.history)
-        weight = trees.as_float(self.prior_weight)
+        weight, count = trees.as_float(self.prior_weight), len(population.effects.outputs)
+        shape = 2, sizes.layout.people if count else 0, 2, count + 1
         return Objective(
             behaviour=target.model.behaviour,
             population=population,
             people=People.of(target.history, sizes),
             prior_weight=jnp.where(weight > NEAR_ZERO, weight, 0),
+            bits=jax.random.bits(key, (math.prod(shape),), jnp.uint32).reshape(shape),
             sizes=sizes,
-            batch=sizes.batch(len(population.effects.outputs), self.points),
+            batch=sizes.batch(count, self.points),
         )
 
     def _orders(self, objective: Objective, budget: int) -> Orders:
@@ -153,18 +160,11 @@ class Newton(Learner[NewtonFit]):
 @compiling.jit
 def _prepare(
     key: Key, model: Model, learner: Newton, history: History, mode: Array | None
-) -> tuple[Objective, Search, Array, tuple[Key, Key]]:
+) -> tuple[Objective, Search, Array, Key]:
     """All that a search needs, and the `Status` of the history's rows."""
     target, keys = Target.of(model, history), jax.random.split(key, 3)
-    objective = learner._objective(target)
+    objective = learner._objective(keys[1], target)
     if mode is None:
         mode = _START_SCALE * jax.random.normal(keys[0], (objective.population.size,))
     search = Search.start(objective.unknown(mode))
-    return objective, search, check_history(model.behaviour, history), (keys[1], keys[2])
-
-
-@compiling.jit
-def _info(objective: Objective, search: Search) -> FitInfo:
-    loss = -search.best.values.sum() / jnp.maximum(objective.people.panel.live.sum(), 1)
-    info = FitInfo.of(jnp.where(jnp.isfinite(search.root).all(), loss, jnp.nan), search.steps)
-    return info.replace(converged=search.converged)
+    return objective, search, check_history(model.behaviour, history), keys[2]

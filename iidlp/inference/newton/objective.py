@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from iidlp.base import rows
 from iidlp.base.trees import static
-from iidlp.base.types import Array, Key, Tree
+from iidlp.base.types import Array, Tree
 from iidlp.inference.newton.marginal import Likelihoods, Terms, entries
 from iidlp.inference.newton.proposals import INDEX_BITS, Proposal
 from iidlp.inference.newton.windows import People, Sizes
@@ -52,6 +52,7 @@ class Objective(struct.PyTreeNode):
     population: Population
     people: People
     prior_weight: Array  # zero for maximum likelihood
+    bits: Array  # [2, N, 2, E + 1], random. Pass k's shifts are the first plus k times the last.
     sizes: Sizes = static()
     batch: int = static()  # M
 
@@ -68,8 +69,8 @@ class Objective(struct.PyTreeNode):
         zeros, proposal = _zeros(len(position)), Proposal.prior(people, count)
         return Pass(position, jnp.eye(count), jnp.zeros(people), jnp.zeros(()), zeros, proposal)
 
-    def evaluate(self, key: Key, position: Array, last: Pass, batches: Array) -> Pass:
-        """A pass whose halves have `batches` of points for the average person."""
+    def evaluate(self, number: Array, position: Array, last: Pass, batches: Array) -> Pass:
+        """Pass `number`, whose halves have `batches` of points for the average person."""
         population, people = self.population, self.people
         effects, answered = population.effects, people.chunks > 0
         (weights, root), free = self.coefficients(position), entries(effects)
@@ -81,7 +82,7 @@ class Objective(struct.PyTreeNode):
             need = jnp.where(answered, last.proposal.difficulty, 0)
             need *= batches * answered.sum() / need.sum()
             order = jnp.argsort(-need).astype(jnp.int32)
-            shifts = jax.random.bits(key, (len(order), 2, len(root) + 1), jnp.uint32)
+            shifts = self.bits[0] + number.astype(jnp.uint32) * self.bits[1]
 
         def function(flat: Array, features: Array) -> tuple[Array, Array]:
             outputs = population.outputs(unravel(flat), features[:, None])[:, 0]

@@ -15,11 +15,11 @@ from jax.flatten_util import ravel_pytree
 from numpy.typing import NDArray
 
 from iidlp.base import compiling
-from iidlp.base.types import Array, Key
+from iidlp.base.types import Array
 from iidlp.inference.newton.likelihood import Limit
 from iidlp.inference.newton.marginal import entries
 from iidlp.inference.newton.objective import Objective
-from iidlp.inference.newton.search import Orders, Search, climb
+from iidlp.inference.newton.search import Orders, Search, resume
 from iidlp.models.parameters import entry_names
 
 Floats = NDArray[np.float64]
@@ -80,7 +80,6 @@ def covariance_root(information: Floats, free: NDArray[np.bool_]) -> Floats:
 class Profiles:
     """The profiles of a likelihood around the `top` that a search under `orders` has reached."""
 
-    key: Key
     objective: Objective
     top: Search
     orders: Orders
@@ -208,10 +207,9 @@ class Profiles:
         return self._held(point.search, there, index, slack)
 
     def _held(self, near: Search, position: np.ndarray, index: int, slack: float) -> Point:
-        start = Search.start(near.best._replace(position=jax.device_put(position)))
-        start = start._replace(batches=np.asarray(self.top.batches) / slack**2)
+        start = near.restarted(position, float(self.top.batches) / slack**2)
         orders = self.orders._replace(free=np.arange(len(position)) != index, slack=float(slack))
-        search = jax.device_get(climb(self.key, self.objective, start, orders))
+        search, _ = resume(self.objective, start, orders)
         return Point(search, np.nan_to_num(maximum(self.top) - maximum(search), nan=np.inf))
 
 

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from iidlp.base import compiling, trees
-from iidlp.base.types import Array, Key, Scalar
+from iidlp.base.types import Array
+from iidlp.inference.base import FitInfo
 from iidlp.inference.newton.objective import Objective, Pass
 
 _FLATTEST = 0.01  # The least precision, against that of a normal with the prior's width.
@@ -30,11 +31,11 @@ _PASSES_AT_MOST_POINTS = 6
 class Orders(NamedTuple):
     """What a search may do. None of it is compiled in."""
 
-    steps: Scalar  # the most passes
-    fewest: Scalar  # batches in each half of the average person's points
-    most: Scalar
+    steps: int  # the most passes
+    fewest: float  # batches in each half of the average person's points
+    most: float
     free: Array | np.ndarray  # [W], which coordinates move
-    slack: Scalar = 1.0  # multiplies the errors that are allowed
+    slack: float = 1.0  # multiplies the errors that are allowed
 
 
 class Search(NamedTuple):
@@ -87,14 +88,26 @@ class Search(NamedTuple):
             arrived=no,
         )
 
+    def restarted(self, position: np.ndarray, batches: float) -> "Search":
+        """A new search from `position`, with the proposals of this one."""
+        position_, batches_ = jax.device_put(
+            [np.asarray(x, self.trial.dtype) for x in (position, batches)]
+        )
+        return Search.start(self.best._replace(position=position_))._replace(batches=batches_)
+
     @property
     def converged(self) -> Array:
         """Whether the mode is reached, and the integrals' errors are small."""
         return self.arrived & (self.excess <= 1)
 
 
+def resume(objective: Objective, search: Search, orders: Orders) -> tuple[Search, FitInfo]:
+    """`climb`, with NumPy's arrays as results, which the host can work on without compiling."""
+    return jax.device_get(climb(objective, search, orders))
+
+
 @compiling.jit
-def climb(key: Key, objective: Objective, search: Search, orders: Orders) -> Search:
+def climb(objective: Objective, search: Search, orders: Orders) -> tuple[Search, FitInfo]:
     """Goes on until the search has converged, or its orders allow no more."""
 
     def unfinished(now: Search) -> Array:
@@ -105,17 +118,18 @@ def climb(key: Key, objective: Objective, search: Search, orders: Orders) -> Sea
         sound = jnp.isfinite(now.trial.sum() + now.best.values.sum())
         return ~now.converged & ~spent & sound & (now.steps < orders.steps)
 
-    def step(now: Search) -> Search:
-        return _step(jax.random.fold_in(key, now.steps), objective, now, orders)
-
     with jax.default_matmul_precision("highest"):
-        return jax.lax.while_loop(unfinished, step, search)
+        done = jax.lax.while_loop(unfinished, lambda now: _step(objective, now, orders), search)
+    loss = -done.best.values.sum() / jnp.maximum(objective.people.panel.live.sum(), 1)
+    info = FitInfo.of(jnp.where(jnp.isfinite(done.trial).all(), loss, jnp.nan), done.steps)
+    return done, info.replace(converged=done.converged)
 
 
-def _step(key: Key, objective: Objective, last: Search, orders: Orders) -> Search:
+def _step(objective: Objective, last: Search, orders: Orders) -> Search:
     integrated, has_prior = bool(objective.population.effects.outputs), objective.prior_weight > 0
     batches = jnp.clip(last.batches, orders.fewest, orders.most)
-    new = _assess(objective, last, objective.evaluate(key, last.trial, last.best, batches), orders)
+    found = objective.evaluate(last.steps, last.trial, last.best, batches)
+    new = _assess(objective, last, found, orders)
 
     move, old = last.trial - last.best.position, last.best
     # Summing differences keeps the precision that a difference of two large sums loses.

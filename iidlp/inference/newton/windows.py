@@ -12,9 +12,9 @@ from iidlp.base.types import Array
 from iidlp.models.history import History
 from iidlp.models.panel import Layout, Panel, arrange
 
-_LANES = 4096  # chunks times points that are worked on at once
+_LANES, _MOST_LANES = 2**12, 2**17  # chunks times points that are worked on at once
 _SMALL_PASS = 2**17  # So many points cost too little to be worth having fewer.
-_LONGEST_BATCH, _BATCH_PER_EFFECT = 256, 64
+_SHORTEST_BATCH, _LONGEST_BATCH, _BATCH_PER_EFFECT = 8, 256, 64
 
 
 class Sizes(NamedTuple):
@@ -42,11 +42,12 @@ class Sizes(NamedTuple):
         return cls(layout, doubled(int(longest), 1), bool(np.any(same & changed)))
 
     def batch(self, effects: int, points: int) -> int:
-        """M, a power of two. Two batches hold at least `points` for each of the `effects`."""
+        """M, a power of two. If they fit, two batches hold `points` for each of the `effects`."""
         if not effects:
             return 1
         free = min(_SMALL_PASS // self.layout.people, _BATCH_PER_EFFECT * effects)
-        return min(doubled(max(points * effects // 2, free), 8), _LONGEST_BATCH)
+        most = min(_LONGEST_BATCH, _MOST_LANES // self.longest)
+        return doubled(min(max(points * effects // 2, free), most), _SHORTEST_BATCH)
 
     def window(self, batch: int) -> int:
         """n, the chunks of a window. It has as many places for people."""
