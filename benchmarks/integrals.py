@@ -1,5 +1,6 @@
 """A mixed logit's log-likelihood in float64 NumPy, written apart from the library to check it."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -30,15 +31,16 @@ def log_likelihood(
     students, random = np.array(normals) * spread, np.random.default_rng(0)
     densities = stats.multivariate_t(np.zeros(size), df=4).logpdf(students)
     total = variance = 0.0
+
+    def log_joint(rivals: np.ndarray, available: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        values = mean[:, None] + root @ scores.T
+        margins = rivals @ (np.exp(values) if lognormal else values)
+        odds = np.sum(np.exp(margins.clip(max=300)) * available[..., None], 1)
+        return -np.log(odds).sum(0) - np.sum(scores**2 + np.log(2 * np.pi), 1) / 2
+
     for options, available, chosen in zip(*choices, strict=True):
         rivals = options - options[np.arange(len(chosen)), chosen][:, None]
-
-        def joint(scores, rivals=rivals, available=available):
-            values = mean[:, None] + root @ scores.T
-            margins = rivals @ (np.exp(values) if lognormal else values)
-            odds = np.sum(np.exp(margins.clip(max=300)) * available[..., None], 1)
-            return -np.log(odds).sum(0) - np.sum(scores**2 + np.log(2 * np.pi), 1) / 2
-
+        joint = functools.partial(log_joint, rivals, available)
         weights = special.softmax(joint(1.5 * first) + np.sum(first**2, 1) / 2)
         centre = weights @ (1.5 * first)
         offsets = 1.5 * first - centre

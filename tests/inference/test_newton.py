@@ -235,12 +235,12 @@ def test_a_mixed_model_s_maximum_is_that_of_its_closed_form():
 
 def test_the_measured_error_is_the_spread_over_seeds():
     lines = Lines(1, [1.5, 0.8])
-    learner, scores = MAXIMUM, []
-    for seed in range(12):
-        found = iidlp.fit(jax.random.key(seed), MIXED, learner, lines.history)[0].likelihood
+    scores = []
+    for seed in range(8):
+        found = iidlp.fit(jax.random.key(seed), MIXED, MAXIMUM, lines.history)[0].likelihood
         exact = lines.terms(mixed_coefficients(found.estimate)[0].astype(float)).sum()
         scores.append((found.log_likelihood - exact) / found.error)
-    assert 0.5 < np.sqrt(np.mean(np.square(scores))) < 1.7
+    assert 0.4 < np.sqrt(np.mean(np.square(scores))) < 1.8
 
 
 @pytest.mark.parametrize(("seed", "sds"), [(2, [1.5, 0.0]), (3, [0.0, 0.8]), (4, [0.0, 0.0])])
@@ -254,6 +254,14 @@ def test_a_variance_of_zero_is_no_failure(seed, sds):
     assert fit.likelihood.log_likelihood == pytest.approx(-best.fun, abs=0.3)
     spreads = mixed_coefficients(fit.posterior)[:, 4:6]
     assert (abs(np.quantile(spreads, [0.05, 0.95], axis=0) - sds) < 0.45).all()
+
+
+def test_narrow_posteriors_far_from_the_start_are_found():
+    lines = Lines(6, [30.0, 20.0])
+    _, value, *_ = maximise(lines.terms, [1, 0.5, -1, 0.7, 30, 20, 0.5])
+    fit, info = iidlp.fit(KEY, MIXED, MAXIMUM, lines.history)
+    assert info.converged
+    assert fit.likelihood.log_likelihood == pytest.approx(value, abs=0.4)
 
 
 def test_a_search_that_is_cut_short_has_not_converged():

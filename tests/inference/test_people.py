@@ -11,7 +11,11 @@ import iidlp
 from iidlp.models.panel import Layout, arrange
 from tests.helpers import KEY, Linear, measurement, threshold
 
-LEVELS = iidlp.Model(threshold, iidlp.Structure(level="shared"), individual=["level"])
+LEVELS = iidlp.Model(
+    threshold.with_units(lambda _: {"level": 1.0}),
+    iidlp.Structure(level="shared"),
+    individual=["level"],
+)
 
 
 @pytest.mark.parametrize("count", [1, 7, 60])
@@ -93,9 +97,7 @@ def unbalanced():
     likelihood = np.exp([logs[people == person].sum(0) for person in range(120)])
     mean, log_spread = np.meshgrid(np.linspace(-0.5, 2, 90), np.linspace(-0.7, 1.3, 90))
     density = stats.norm.pdf(own, mean[..., None], np.exp(log_spread)[..., None])
-    prior = (
-        -(np.arcsinh(mean) ** 2) / 8 - np.log1p(mean**2) / 2 - ((log_spread + 0.5) / 1.8) ** 2 / 2
-    )
+    prior = -(np.arcsinh(mean) ** 2) / 2 - np.log1p(mean**2) / 2 - (log_spread + 0.5) ** 2 / 2
     weights = special.softmax(np.log(density @ likelihood.T).sum(-1) + prior)
     moments = [
         (m := np.sum(weights * x), np.sum(weights * (x - m) ** 2) ** 0.5)

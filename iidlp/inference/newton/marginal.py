@@ -16,14 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from iidlp.base.types import Array, Hidden, Tree
-from iidlp.inference.newton.proposals import Mixture, Proposal, root_and_inverse
+from iidlp.inference.newton.proposals import Mixture, Proposal, inverse_of
 from iidlp.inference.newton.windows import Window
 from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
 from iidlp.population.base import Population
 from iidlp.population.effects.covariance import CovariancePrior
 
-_EASIEST = 0.05  # the least variance of a person's weights that points are shared out by
+_HOPELESS = 1e5  # nats below the best point, where derivatives may overflow
 
 
 class Terms(NamedTuple):
@@ -49,6 +49,7 @@ class _Sums(NamedTuple):
     top: Array  # [n], the logarithm of the largest weight
     squares: Array  # [n], of the weights
     products: Array  # [2, n, K, K], for each half of the points
+    rough: Array  # [n, 1 + 2 E, 1 + 2 E], their corner for the last batch, with tempered weights
     slopes: Array  # as in `Terms`
     bends: Array
 
@@ -95,11 +96,10 @@ class Likelihoods(NamedTuple):
         window, mixture, count = self.window, Mixture.of(proposal), len(root)
         precision = mixture.inverse.mT @ mixture.inverse
         # Regressing h on h - z gives these shares of h and z, whose blend has the least variance.
-        inverse = root_and_inverse(precision + proposal.roughness)[1]
-        free = inverse.mT @ inverse
+        free = inverse_of(precision + proposal.roughness)
         blend = jnp.concatenate([jnp.eye(count) - free, free], 2)
         people, outputs = len(window.who), len(self.outputs)
-        spread = np.eye(outputs)[:, self.population.effects.outputs] @ root
+        spread = jnp.matmul(np.eye(outputs)[:, self.population.effects.outputs], root)
         factors, spread = self._factors(spread, blend), jnp.tile(spread, (people, 1, 1))
 
         def add(number: Array, sums: _Sums) -> _Sums:
@@ -109,11 +109,17 @@ class Likelihoods(NamedTuple):
             logs += window.by_person(value)
             top = jnp.maximum(sums.top, logs.max(1))
             weights, old = jnp.exp(logs - top[:, None]), jnp.exp(sums.top - top)
-            counts = window.on_chunks(weights)[:, None] > 0
+            counts = window.on_chunks(logs > top[:, None] - _HOPELESS)[:, None]
             slopes = jnp.where(counts, slopes, 0)
             inputs = [jnp.ones((people, 1, size)), scores, window.by_person(slopes)]
             left, right, both = jnp.split(factors @ jnp.concatenate(inputs, 1), 3, 1)
             products = (left * both * weights[:, None]) @ (right * both).mT
+
+            def tempered() -> Array:
+                corner = right[:, : 1 + 2 * count]
+                below = top[:, None] - logs
+                soft = jnp.where(below < _HOPELESS, (1 + below / count) ** -2, 0)
+                return corner * soft[:, None] @ corner.mT
 
             def on_chunks(total: Array, values: Array) -> Array:
                 kept = jnp.expand_dims(window.on_chunks(old), range(1, total.ndim))
@@ -125,6 +131,7 @@ class Likelihoods(NamedTuple):
                 top=top,
                 squares=old**2 * sums.squares + jnp.sum(weights**2, 1),
                 products=old[:, None, None] * sums.products + half * products,
+                rough=jax.lax.cond(number == 2 * batches - 1, tempered, lambda: sums.rough),
                 slopes=on_chunks(sums.slopes, slopes) if self.varying else sums.slopes,
                 bends=on_chunks(sums.bends, jnp.where(counts[:, None], bends, 0)),
             )
@@ -133,11 +140,15 @@ class Likelihoods(NamedTuple):
             top=jnp.full(people, answers.IMPOSSIBLE, float),
             squares=jnp.zeros(people),
             products=jnp.zeros((2, people, *[factors.shape[1] // 3] * 2)),
+            rough=jnp.zeros((people, *[1 + 2 * count] * 2)),
             slopes=jnp.zeros((people, outputs)),
             bends=jnp.zeros((people, len(self._bent), outputs)),
         )
         sums, points = jax.lax.fori_loop(0, 2 * batches, add, start), 2 * batches * size
-        return self._terms(sums, blend, points), _adapted(proposal, sums, precision, points)
+        moments = sums.products.sum(0)[:, : 1 + 2 * count, : 1 + 2 * count]
+        effective = moments[:, 0, 0] ** 2 / sums.squares
+        proposal = proposal.adapted(moments, sums.rough, precision, effective, points)
+        return self._terms(sums, blend, points), proposal
 
     def _factors(self, spread: Array, blend: Array) -> Array:
         """Maps [n, 3 K, Y] from 1, z and the slopes to the factors of the vectors of `_Sums`.
@@ -236,21 +247,3 @@ class Likelihoods(NamedTuple):
         panel, zeros = self.window.panel, jax.tree.map(jnp.zeros_like, (outputs[:, 0], hidden))
         (value, slopes), _ = jax.lax.scan(add, zeros, (panel.design, panel.answer, panel.live))
         return value, pull_back(slopes)[0]
-
-
-def _adapted(proposal: Proposal, sums: _Sums, precision: Array, points: Array) -> Proposal:
-    count, moments = precision.shape[1], sums.products.sum(0)
-    effective = moments[:, 0, 0] ** 2 / sums.squares
-    moments = moments[:, : 1 + 2 * count, : 1 + 2 * count] / moments[:, :1, :1]
-    mean = moments[:, 1:, 0]
-    covariance = moments[:, 1:, 1:] - mean[..., None] * mean[:, None]
-    eye = jnp.broadcast_to(jnp.eye(count), precision.shape)
-    residual = jnp.concatenate([precision - eye, eye], 2)
-    new = proposal.adapted(mean[:, :count], covariance[:, :count, :count], effective)._replace(
-        roughness=(proposal.roughness + residual @ covariance @ residual.mT) / 2,
-        difficulty=jnp.sqrt(jnp.maximum(points / effective - 1, _EASIEST)),
-    )
-    sound = jnp.isfinite(jnp.sum(new.covariance + new.roughness, (1, 2)) + new.difficulty)
-    return jax.tree.map(
-        lambda a, b: jnp.where(jnp.expand_dims(sound, range(1, a.ndim)), a, b), new, proposal
-    )

@@ -34,7 +34,7 @@ class Pass(NamedTuple):
     """What is known at one position."""
 
     position: Array  # [W]
-    root: Array  # [E, E], L
+    root: Array  # [E, E], the L that `proposal` suits
     values: Array  # [N], each person's log-likelihood
     variance: Array  # [], of their sum, from integration
     derivatives: Derivatives
@@ -110,7 +110,7 @@ class Objective(struct.PyTreeNode):
             else:
                 terms = own.plain()
             sums, variance = self._in_weights(own, terms, slopes, inverse)
-            return start + window.present.sum(dtype=jnp.int32), totals._replace(
+            return start + jnp.maximum(window.present.sum(dtype=jnp.int32), 1), totals._replace(
                 values=_put(totals.values, window.who, terms.value),
                 variance=totals.variance + variance,
                 derivatives=jax.tree.map(jnp.add, totals.derivatives, sums),

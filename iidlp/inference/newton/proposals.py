@@ -19,6 +19,7 @@ INDEX_BITS = 20
 _DIGITS = 23  # of each coordinate, which float32 holds with a half added
 _PRIOR_SHARE, _WIDE_SHARE = 1 / 8, 2 / 8
 _NARROW, _WIDE = 1.0, 1.45  # times the posterior's standard deviations
+_VARIANCES = 0.05, 100.0  # of a person's weights, within which points follow their difficulty
 
 
 class Proposal(NamedTuple):
@@ -49,13 +50,42 @@ class Proposal(NamedTuple):
         roughness = self.roughness * jnp.outer(shrunk, shrunk)
         return Proposal(mean, flow @ self.covariance @ flow.mT, roughness, centre, self.difficulty)
 
-    def adapted(self, mean: Array, covariance: Array, effective: Array) -> "Proposal":
-        """With the moments of a sample of `effective` size [N]."""
+    def adapted(
+        self, moments: Array, rough: Array, precision: Array, effective: Array, points: Array
+    ) -> "Proposal":
+        """After a sample of so many `points`, whose weights leave an `effective` [N] number.
+
+        `moments` [N, 1 + 2 E, 1 + 2 E] are its weighted sums of products of 1, z and the
+        log-likelihood's gradient h in z. `rough` are the same under far more equal weights, and
+        `precision` is the inverse of the present covariance.
+        """
+        count = self.mean.shape[1]
+        eye, few = jnp.eye(count), (count + 1) / effective[:, None, None]
+        mean, _, covariance, cross, pulls = _split(moments)
+        # The log-density's gradient is h - z, of which a normal would explain -precision z.
+        held = precision - eye
+        roughness = pulls + cross @ held + held @ cross.mT + held @ covariance @ held
         # Few points with any weight say little about the covariance, so part of the old one stays.
-        count, effective = mean.shape[1] + 1, effective[:, None, None]
-        kept = count / (count + effective)
-        covariance = (1 - kept) * (covariance + self.covariance / effective / 2)
-        return self._replace(mean=mean, covariance=covariance + kept * self.covariance)
+        covariance = (covariance + self.covariance * (few + few / (count + 1) / 2)) / (1 + few)
+
+        # They do not find a distant or narrow posterior either. A regression of h on z does.
+        centre, pull, scatter, cross, _ = _split(rough)
+        slopes = cross @ inverse_of(scatter)
+        width = inverse_of(eye - (slopes + slopes.mT) / 2)
+        centre += apply(width, pull - centre)
+        usable = jnp.trace(width, axis1=1, axis2=2) < 2 * count
+        share = jnp.where(usable[:, None, None], 1 / (1 + (2 * few) ** -2), 0)
+        new = Proposal(
+            mean=mean + jnp.where(share[:, 0] > 0, share[:, 0] * (centre - mean), 0),
+            covariance=covariance + jnp.where(share > 0, share * (width - covariance), 0),
+            roughness=(1 - share) * (self.roughness + roughness) / 2,
+            centre=self.centre,
+            difficulty=jnp.sqrt(jnp.clip(points / effective - 1, *_VARIANCES)),
+        )
+        sound = jnp.isfinite(jnp.sum(new.covariance + new.roughness, (1, 2)) + new.difficulty)
+        return jax.tree.map(
+            lambda a, b: jnp.where(jnp.expand_dims(sound, range(1, a.ndim)), a, b), new, self
+        )
 
 
 class Mixture(NamedTuple):
@@ -106,6 +136,26 @@ def root_and_inverse(matrices: Array) -> tuple[Array, Array]:
     eye = jnp.broadcast_to(jnp.eye(matrices.shape[1]), matrices.shape)
     root = jax.lax.linalg.cholesky(matrices * (1 + 1e-5 * eye) + 1e-9 * eye, symmetrize_input=False)
     return root, jax.lax.linalg.triangular_solve(root, eye, left_side=True, lower=True)
+
+
+def inverse_of(matrices: Array) -> Array:
+    """The inverses of `matrices` [n, E, E], or NaN for those that are not positive definite."""
+    inverse = root_and_inverse(matrices)[1]
+    return inverse.mT @ inverse
+
+
+def _split(moments: Array) -> tuple[Array, Array, Array, Array, Array]:
+    """The means of z and of h, and the covariances of z, of h with z, and of h."""
+    moments, count = moments / moments[:, :1, :1], moments.shape[1] // 2
+    mean = moments[:, 1:, 0]
+    upper, lower = jnp.split(moments[:, 1:, 1:] - mean[..., None] * mean[:, None], 2, 1)
+    return (
+        mean[:, :count],
+        mean[:, count:],
+        upper[..., :count],
+        lower[..., :count],
+        lower[..., count:],
+    )
 
 
 def _squares(vectors: Array) -> Array:

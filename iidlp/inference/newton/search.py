@@ -24,6 +24,7 @@ _BARRIER = 0.01  # Maximum likelihood adds this times each log σ, and so stops 
 _VALUE_ERROR, _ESTIMATE_ERROR, _FEW_PEOPLE = (0.4, 0.1), (0.07, 0.05), 400
 _NEGLIGIBLE = 0.02  # nats for each measured direction: a gain that a posterior's mode can forgo
 _EXACT, _NEARLY_EXACT = 1e-4, 5e-3  # nats that a maximum may forgo, without effects and with
+_SHORT = 0.003  # prior standard deviations
 _MOST_GROWTH = 12.0  # of the points from one pass to the next
 _PASSES_AT_MOST_POINTS = 6
 
@@ -55,7 +56,7 @@ class Search(NamedTuple):
     damping: Array
     reach: Array  # the longest step now, of at most one prior standard deviation in any latent
     steps: Array
-    work: Array  # the sum of all passes' batches
+    work: Array  # the sum over passes of the batches beyond the fewest
     calm: Array  # how many steps in a row gained next to nothing
     arrived: Array  # whether the mode is reached, within the errors
 
@@ -111,10 +112,8 @@ def climb(objective: Objective, search: Search, orders: Orders) -> tuple[Search,
     """Goes on until the search has converged, or its orders allow no more."""
 
     def unfinished(now: Search) -> Array:
-        spent = (now.arrived & (now.excess > 1) & (now.work > 2 * orders.most)) | (
-            now.work > _PASSES_AT_MOST_POINTS * orders.most
-        )
-        spent &= now.batches >= orders.most
+        passes = jnp.where(now.arrived & (now.batches >= orders.most), 1, _PASSES_AT_MOST_POINTS)
+        spent = now.work > passes * orders.most
         sound = jnp.isfinite(now.trial.sum() + now.best.values.sum())
         return ~now.converged & ~spent & sound & (now.steps < orders.steps)
 
@@ -139,18 +138,20 @@ def _step(objective: Objective, last: Search, orders: Orders) -> Search:
     smooth = (last.gradient + new.gradient) @ move / 2
     gain = jnp.where(abs(gain - smooth) < 4 * jnp.sqrt(2 * old.variance) + rounding, smooth, gain)
     doubt, first = 2 * last.noise + rounding, last.steps == 0
-    accepted = first | ((gain > -doubt) & jnp.isfinite(new.promise + new.best.values.sum()))
+    finite = jnp.isfinite(new.promise + found.values.sum())
+    # A loss on so short a step shows that the last pass was wrong.
+    accepted = first | (finite & ((gain > -doubt) | (integrated & (abs(move).max() < _SHORT))))
     expected = move @ last.gradient - move @ last.precision @ move / 2
     good = first | (accepted & (gain > expected / 4 - doubt))
 
     now = trees.select(accepted, new, last)
+    root, proposal = trees.select(finite, (found.root, found.proposal), (old.root, old.proposal))
     damping = jnp.where(
         good, last.damping / 4, jnp.where(accepted, 2, 8) * last.damping + ~accepted
     )
     reach = jnp.where(good, 2 * last.reach, abs(move).max() * jnp.where(accepted, 0.7, 0.4))
     reach = jnp.clip(reach, _ROUNDING, 1)
-    damped = _inverse_root(now.precision + damping * jnp.eye(len(move)))
-    move = damped @ (now.gradient @ damped)
+    damping, move = _damped(now, damping, reach)
 
     exact = orders.slack**2 * (_NEARLY_EXACT if integrated else _EXACT)
     enough = jnp.where(has_prior, _NEGLIGIBLE * now.measured + rounding, exact) + 2 * now.noise
@@ -160,15 +161,31 @@ def _step(objective: Objective, last: Search, orders: Orders) -> Search:
     near = (now.promise < 8 * now.noise + 2 * enough) | stalled
     growth = jnp.clip(1.3 * now.excess**0.9, 1.5, _MOST_GROWTH)
     return now._replace(
-        trial=now.best.position + move / jnp.maximum(abs(move).max() / reach, 1),
+        best=now.best._replace(root=root, proposal=proposal),
+        trial=now.best.position + move,
         batches=batches * jnp.where(accepted & near & (now.excess > 1), growth, 1),
         damping=damping,
         reach=reach,
         steps=last.steps + 1,
-        work=last.work + batches * integrated,
+        work=last.work + batches - orders.fewest,
         calm=calm,
         arrived=(now.promise <= enough) | stalled,
     )
+
+
+def _damped(search: Search, damping: Array, reach: Array) -> tuple[Array, Array]:
+    """A step within `reach`, and its damping.
+
+    More damping shortens it only along the flat directions, which would otherwise stall the rest.
+    """
+
+    def harder(last: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        root = _inverse_root(search.precision + last[0] * jnp.eye(len(search.trial)))
+        return 4 * last[0] + _FLATTEST, last[0], root @ (search.gradient @ root)
+
+    start = damping, damping, jnp.full_like(search.trial, jnp.finfo(search.trial.dtype).max)
+    _, damping, move = jax.lax.while_loop(lambda now: abs(now[2]).max() > 2 * reach, harder, start)
+    return damping, move / jnp.maximum(abs(move).max() / reach, 1)
 
 
 def _assess(objective: Objective, search: Search, found: Pass, orders: Orders) -> Search:
