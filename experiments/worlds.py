@@ -23,6 +23,9 @@ class Unlike:
     correlation: float = 0.0  # between any two features
     interactions: float = 0.0  # the share of r's variance that is in products of features
     rationality_ratio: float = 1.3  # between the 95th and the 5th percentile of λ
+    rationality_form: str = (
+        "dense"  # log λ is linear in all features, or "sparse" or a "step" in one
+    )
     drift: float = 0.0  # of half of the features, in standard deviations over 15 periods
     options: int = 2
     raw_units: bool = False  # returns as fractions, and features of any size and origin
@@ -56,6 +59,10 @@ class Unlike:
 
         def truth(key: Key | None, contexts: Array) -> Hidden:
             a, b, c, d = weights @ ((contexts - origin) / scale)[:, : self.relevant].T
+            last = ((contexts - origin) / scale)[:, -1]
+            d = {"dense": d, "sparse": last, "step": 3.29 / 2 * jnp.sign(last)}[
+                self.rationality_form
+            ]
             shape = (1 - self.interactions) ** 0.5 * a + self.interactions**0.5 * b * c
             return {
                 "rationality": rationality * self.rationality_ratio ** (d / 3.29) / money,
@@ -76,6 +83,8 @@ WORLDS = {
     "interactions": Unlike(relevant=6, interactions=0.6),
     "correlated": Unlike(relevant=5, correlation=0.7),
     "tenfold_rationality": Unlike(rationality_ratio=10.0),
+    "sparse_rationality": Unlike(40, 6, rationality_ratio=10.0, rationality_form="sparse"),
+    "step_rationality": Unlike(rationality_ratio=5.0, rationality_form="step"),
     "drift": Unlike(drift=3.0),
     "raw_units": Unlike(raw_units=True),
     "four_options": Unlike(options=4),

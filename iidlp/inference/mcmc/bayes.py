@@ -2,9 +2,10 @@
 
 import concurrent.futures
 import functools
+import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +40,7 @@ _LEAST_DRAWS = 500  # stored from each chain
 _WINDOWS = 100, 200  # draws, from which the tuning is estimated in turn
 _BUDGET = 4000  # draws in each chain, before thinning to those stored, for each attempt
 _GROWTH = 1.3, 2.5  # The run grows by a factor between these from one check to the next.
-_UNSETTLED = 1.2  # Above this R-hat, the draws so far count as more warm-up.
+_UNSETTLED = 1.1  # Above this R-hat, the draws so far count as more warm-up.
 
 
 class ChainFit(Fit):
@@ -75,7 +76,7 @@ class Bayes(Learner[ChainFit]):
     Attributes:
         chains: How many chains.
         draws: The draws kept from each in a short fit, and in a long run if it is over 500.
-        leapfrog_steps: Gradients per iteration. A long run may take fewer, or twice as many.
+        leapfrog_steps: Gradients per iteration. A long run takes up to six times as many.
         warmup: Tuning iterations before each stretch of a short fit. A long run's is in proportion.
         max_r_hat: The limit on `Sampling.r_hat`. That of a long run is at most 1.01.
         max_attempts: The budget: the most stretches of a short fit, and in a long run so many
@@ -186,7 +187,7 @@ class Bayes(Learner[ChainFit]):
             run.tune(warmup * run.thinning)
         budget = self.max_attempts * _BUDGET * run.thinning
         wanted = kept
-        while True:
+        for number in itertools.count():
             run.sample(wanted - run.draws)
             trace = run.trace
             chosen = np.linspace(0, run.draws - 1, kept).round().astype(int)
@@ -200,6 +201,8 @@ class Bayes(Learner[ChainFit]):
             if (left := (budget - run.sweeps) // run.thinning) <= 0:
                 return
             wanted = min(int(run.draws * np.clip(shortfall, *_GROWTH)), run.draws + left)
+            if not number:
+                run.lengthen(float(cast(Array, sampling.bulk_ess)))
             if sampling.r_hat > _UNSETTLED and left > 3 * run.draws:
                 run.tune(warmup * run.thinning)
 

@@ -19,8 +19,10 @@ from iidlp.inference.mcmc.guides import Guide
 _DRAWS = 100  # from each chain in one call, which is as long as an interrupt waits
 _PANEL_THINNING = 4
 _MOST_DENSE = 128  # latents. More get a diagonal mass matrix.
-_DENSE_STEP, _DENSE_ACCEPTANCE = 0.5, 0.8
+_ACCEPTANCE = 0.85  # Chains wander into narrower places than they were tuned in.
+_DENSE_STEP = 0.5
 _CENTRED_LENGTH = 2.9  # near half a turn, which overrelaxes (Adler, 1981)
+_GOOD_AUTOCORRELATION, _MOST_LENGTHENING = 5.0, 6.0
 # Times, against that of a gradient that needs the likelihood:
 _SWEEP_COST, _CHEAP_GRADIENT = 2.0, 0.25
 
@@ -48,6 +50,7 @@ class Run:
             tuned=0,
             leapfrog_steps=leapfrog_steps,
             non_centred=1.0,
+            acceptance=_ACCEPTANCE,
             length=jax.device_put(np.full(forms, np.inf)),
         )
         if effects:  # Sweeps are then many and short.
@@ -99,7 +102,6 @@ class Run:
             stretch = stretch._replace(
                 leapfrog_steps=2 * self._leapfrog_steps,
                 length=jax.device_put(np.array([first, _CENTRED_LENGTH][: len(self._mixing[0])])),
-                acceptance=_DENSE_ACCEPTANCE,
                 curvature_memory=1.0,
             )
             self.chains = self.chains._replace(
@@ -108,6 +110,18 @@ class Run:
             )
         self._stretch, self._tunings = stretch, self._tunings + 1
         self.warm_up(1.0, sweeps)
+
+    def lengthen(self, effective_size: float) -> None:
+        """Lengthens trajectories under a diagonal mass matrix, if draws are worth too little.
+
+        Short ones make a random walk, so their autocorrelation falls with their length squared.
+        """
+        if not self.dense:
+            autocorrelation = len(self.chains.latents) * self.draws / max(effective_size, 1)
+            factor = np.clip(np.sqrt(autocorrelation / _GOOD_AUTOCORRELATION), 1, _MOST_LENGTHENING)
+            self._stretch = self._stretch._replace(
+                leapfrog_steps=round(self._stretch.leapfrog_steps * factor)
+            )
 
     def rehearse(self) -> None:
         """Compiles what `tune` will need."""

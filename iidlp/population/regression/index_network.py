@@ -53,6 +53,8 @@ class IndexNetwork:
         steepness: The median standard deviation of the index that enters the bound x / √(1 + x²).
         steepness_scale: The standard deviation of its logarithm.
         centre_scale: The standard deviation of that index's mean.
+        sparsity: The weight of a feature in an output's own index is z + `sparsity` (sinh 2z - 2z).
+            That long tail lets one feature of many rule an output, even as a step.
 
     >>> model = iidlp.Model(prior=iidlp.Hierarchical(network=iidlp.IndexNetwork(width=32)))
     """
@@ -66,6 +68,7 @@ class IndexNetwork:
     steepness: float = 0.5
     steepness_scale: float = 0.7
     centre_scale: float = 0.7
+    sparsity: float = 0.05
 
     def __post_init__(self) -> None:
         trees.require_counts(self, "width")
@@ -88,7 +91,9 @@ class IndexNetwork:
         level, amplitude, bend, steepness, centre = latents["outputs"]
         inequality = self.inequality * jnp.exp(self.inequality_scale * latents["relevance"][0])
         relevance = _unit_length(jnp.exp(inequality * latents["relevance"][1:]))
-        indices, own = jnp.split(latents["directions"] * relevance, [len(level) + 1])
+        indices, own = jnp.split(latents["directions"], [len(level) + 1])
+        tails = self.sparsity * (jnp.sinh(2 * indices[:-1]) - 2 * indices[:-1]) * relevance
+        indices, own = indices * relevance, own * relevance
         shares = jnp.exp(latents["shares"]) * np.r_[self.own_direction, np.ones(len(indices))]
         shares = _unit_length(shares)
         kernel = shares[0] * own + _combine(latents["mixing"] * shares[1:], indices)
@@ -101,7 +106,7 @@ class IndexNetwork:
         steepness = self.steepness * jnp.exp(self.steepness_scale * steepness)
         straight = steepness * jax.lax.rsqrt(1 + bend**2)
         heads = latents["heads"] * (straight * bend * _UNIT_GAIN / self.width**0.5)[:, None]
-        slopes = straight[:, None] * indices[:-1] - _combine(heads * trend, kernel)
+        slopes = straight[:, None] * (indices[:-1] + tails) - _combine(heads * trend, kernel)
 
         centre = self.centre_scale * centre
         low, middle, high = (_saturate(centre + steepness * node) for node in _NODES)

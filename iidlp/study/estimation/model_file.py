@@ -41,6 +41,7 @@ _FORMAT_1_PRIOR = Hierarchical(
         real_amplitude=0.5,
         real_amplitude_scale=(0.8, 1.8),
         amplitude=(0.28, 0.5),
+        amplitude_tail=0.0,
     ),
     slopes=Slopes(scale=0.25, tail=1.5),
     network=IndexNetwork(
@@ -53,6 +54,7 @@ _FORMAT_1_PRIOR = Hierarchical(
         steepness=0.5,
         steepness_scale=0.7,
         centre_scale=0.7,
+        sparsity=0.0,
     ),
     tensors=Tensors(log_sd_scale=0.7, constant_sd=0.3),
     effects=RandomEffects(
