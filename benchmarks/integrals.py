@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special, stats
 
+_SETS = 128
+
 
 class Choices(NamedTuple):
     """N people's answers to T questions with K options of P attributes."""
@@ -25,12 +27,12 @@ def log_likelihood(
     independent Sobol sets, under a t distribution around it.
     """
     size = root.shape[1]
-    sets = [stats.qmc.Sobol(size + 1, seed=seed).random(points) for seed in range(5)]
-    first, *normals = (stats.norm.ppf(one[:, 1:]) for one in sets)
-    spread = np.array([(4 / stats.chi2.ppf(one[:, :1], 4)) ** 0.5 for one in sets[1:]])
-    students, random = np.array(normals) * spread, np.random.default_rng(0)
+    random = np.random.default_rng(0)
+    sets = np.array([stats.qmc.Sobol(size + 1, seed=seed).random(points) for seed in range(_SETS)])
+    normals = stats.norm.ppf(sets[..., 1:])
+    first, students = normals[0], normals * (4 / stats.chi2.ppf(sets[..., :1], 4)) ** 0.5
     densities = stats.multivariate_t(np.zeros(size), df=4).logpdf(students)
-    total = variance = 0.0
+    total, shares = 0.0, np.zeros(_SETS)
 
     def log_joint(rivals: np.ndarray, available: np.ndarray, scores: np.ndarray) -> np.ndarray:
         values = mean[:, None] + root @ scores.T
@@ -46,8 +48,11 @@ def log_likelihood(
         offsets = 1.5 * first - centre
         factor = np.linalg.cholesky((offsets.T * weights) @ offsets + 1e-3 * np.eye(size))
         turned = factor @ np.linalg.qr(random.normal(size=(size, size)))[0]
-        logs = np.array([joint(centre + one @ turned.T) for one in students]) - densities
+        picked = random.choice(_SETS, 4, replace=False)
+        logs = np.array([joint(centre + one @ turned.T) for one in students[picked]])
+        logs -= densities[picked]
         means = np.exp(logs).mean(1) * np.linalg.det(factor)
         total += np.log(means.mean())
-        variance += means.var(ddof=1) / len(means) / means.mean() ** 2
-    return float(total), float(variance**0.5)
+        shares[picked] += (means / means.mean() - 1) / len(means)
+    # People who share a set share its error, so the sets are the independent units.
+    return float(total), float(np.sqrt(shares @ shares * 4 / 3))

@@ -18,8 +18,8 @@ class Limit(struct.PyTreeNode):
 
     Attributes:
         parameter: The number that it belongs to, such as `time` or `worths[2]`.
-        kind: The `level` at the mean context, a `slope`, an entry of the random effects'
-            `covariance`, or a `weight` of any other function of context.
+        kind: The `level` at the mean context, a `slope`, a standard deviation or correlation of
+            the random effects' `covariance`, or a `weight` of any other function of context.
         feature: For a slope, the context's column.
         other: For a covariance, the second number. It is `parameter` for a standard deviation.
         side: Whether the coefficient lies `below` or `above` its limit, in the parameter's own

@@ -234,7 +234,7 @@ class Likelihoods(NamedTuple):
     def _value_and_slopes(self, outputs: Array) -> tuple[Array, Array]:
         one = jax.value_and_grad(functools.partial(answers.log_likelihood, self.behaviour))
         each = jax.vmap(jax.vmap(one, (0, None, None)), (0, -1, -1))
-        hidden, pull_back = jax.vjp(jax.vmap(self.population.constrain), outputs)
+        hidden, pull_back = jax.vjp(self.population.constrain, outputs.swapaxes(0, 1))
 
         def add(totals: tuple[Array, Hidden], row: Tree) -> tuple[tuple[Array, Hidden], None]:
             design, answer, live = row
@@ -246,4 +246,4 @@ class Likelihoods(NamedTuple):
 
         panel, zeros = self.window.panel, jax.tree.map(jnp.zeros_like, (outputs[:, 0], hidden))
         (value, slopes), _ = jax.lax.scan(add, zeros, (panel.design, panel.answer, panel.live))
-        return value, pull_back(slopes)[0]
+        return value, pull_back(slopes)[0].swapaxes(0, 1)

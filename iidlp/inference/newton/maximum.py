@@ -1,5 +1,7 @@
 """Standard errors, limits and measures of fit, at the maximum of a likelihood."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -65,7 +67,7 @@ def summarise(
     )
 
 
-@compiling.jit
+@functools.partial(compiling.jit, hasty=True)
 def _offered(behaviour: Behaviour, designs: Design) -> Array | None:
     """How many answers each design allows, or None if they cannot be enumerated."""
 

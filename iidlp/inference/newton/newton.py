@@ -1,5 +1,6 @@
 """The learner for many answers: the posterior's mode and its curvature, in a few passes."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -49,7 +50,7 @@ class Newton(Learner[NewtonFit]):
     Attributes:
         draws: How many draws to store.
         points: The fewest points per person and random effect at which the effects are integrated.
-            The average person gets up to 1,024 times as many, or under `jit` 64 times.
+            The limit on the average person's points is in proportion to it.
         max_steps: The most steps. `FitInfo.converged` says whether they sufficed to reach the mode
             with accurate integrals.
         prior_weight: The power of the prior. Up to 0.001 it counts as zero, which gives maximum
@@ -157,7 +158,7 @@ class Newton(Learner[NewtonFit]):
         return NewtonFit(draws.posterior, search.trial)
 
 
-@compiling.jit
+@functools.partial(compiling.jit, hasty=True)
 def _prepare(
     key: Key, model: Model, learner: Newton, history: History, mode: Array | None
 ) -> tuple[Objective, Search, Array, Key]:

@@ -12,7 +12,6 @@ from iidlp.inference.newton.marginal import entries
 from iidlp.inference.newton.objective import Objective
 from iidlp.inference.newton.proposals import root_and_inverse
 from iidlp.inference.posteriors import Posterior, Stored, with_effects
-from iidlp.population.effects.covariance import CovariancePrior
 from iidlp.population.regression.linearised import Linearised
 
 
@@ -25,7 +24,7 @@ class Draws(NamedTuple):
     covariance: Array  # [1, Q], the parameters of those
 
 
-@functools.partial(compiling.jit, static_argnames="count")
+@functools.partial(compiling.jit, static_argnames="count", hasty=True)
 def draw(
     key: Key, objective: Objective, origin: Array, mean: Array, root: Array, count: int
 ) -> Draws:
@@ -45,12 +44,8 @@ def draw(
         base, latents = population.original(origin + moves)
         covariances = here.covariance + changes.covariance
         if population.effects.outputs:
-            covariances, own = trees.select(
-                objective.prior_weight > 0,
-                (covariances, latents[:, base.weight_count :]),
-                _without_prior(objective, origin, moves),
-            )
-            latents = jnp.concatenate([latents[:, : base.weight_count], own], 1)
+            other = _without_prior(objective, origin, moves)
+            covariances = jnp.where(objective.prior_weight > 0, covariances, other)
     at = jax.tree.map(lambda w, c: jnp.broadcast_to(w, c.shape), here.weights, changes.weights)
 
     def part(rows: slice) -> Stored:
@@ -62,8 +57,8 @@ def draw(
     return Draws(with_effects(rest, covariances[1:]), estimate, centre, covariances[:1])
 
 
-def _without_prior(objective: Objective, origin: Array, moves: Array) -> tuple[Array, Array]:
-    """The covariance's parameters [S, Q] and their latents, if its symmetric root is normal.
+def _without_prior(objective: Objective, origin: Array, moves: Array) -> Array:
+    """The covariance's parameters [S, Q], if its symmetric root is normal.
 
     A variance near zero leaves log σ without bound, and the entries of L below it free to rotate.
     """
@@ -72,13 +67,7 @@ def _without_prior(objective: Objective, origin: Array, moves: Array) -> tuple[A
     sds = jnp.sqrt(jnp.maximum(variances, 1e-12))
     changes = axes.T @ jax.vmap(change)(moves) @ (root.T @ axes)
     roots = axes @ (jnp.diag(sds) + (changes + changes.mT) / (sds + sds[:, None]))
-    return _parameters(objective.population.effects, root_and_inverse(roots @ roots.mT)[0])
-
-
-def _parameters(effects: CovariancePrior, roots: Array) -> tuple[Array, Array]:
-    row, column = entries(effects)
-    values, sds = roots[:, row, column], roots[:, row, row]
-    covariances = jnp.where(row == column, jnp.log(sds), values / sds)
-    zero = effects.expand(jnp.zeros(effects.size))
-    scale = effects.expand(jnp.ones(effects.size)) - zero
-    return covariances, jnp.where(scale > 0, (covariances - zero) / scale, 0)
+    roots = root_and_inverse(roots @ roots.mT)[0]
+    row, column = entries(objective.population.effects)
+    values, diagonal = roots[:, row, column], roots[:, row, row]
+    return jnp.where(row == column, jnp.log(diagonal), values / diagonal)

@@ -42,11 +42,7 @@ class Pass(NamedTuple):
 
 
 class Objective(struct.PyTreeNode):
-    """A log-likelihood over a population's latents, with the random effects integrated out.
-
-    Under maximum likelihood the covariance's β stand for the entries of L themselves. The maximum
-    often has a σ of zero, which σ β could reach only along a curved ridge.
-    """
+    """A log-likelihood over a population's latents, with the random effects integrated out."""
 
     behaviour: Behaviour
     population: Population
@@ -59,9 +55,7 @@ class Objective(struct.PyTreeNode):
     def coefficients(self, position: Array) -> tuple[Tree, Array]:
         """The function's weights, and the Cholesky factor L [E, E] of the effects' covariance."""
         weights, covariance = self.population.expand(position)
-        log_sd, loadings = self.population.effects.unpack(covariance)
-        sd = jnp.exp(log_sd)[:, None]
-        return weights, sd * jnp.eye(len(sd)) + jnp.where(self.prior_weight > 0, sd, 1) * loadings
+        return weights, self.population.effects.root(covariance)
 
     def unknown(self, position: Array) -> Pass:
         """A pass that has not been made."""

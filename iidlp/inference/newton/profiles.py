@@ -30,6 +30,7 @@ _WIDE_LATENT, _WIDE_OUTPUT, _INFLATED = 0.1, 0.4, 1e4
 _FLAT = 0.25  # nats: a profile that loses less by the edge is flat
 _EDGE, _BEYOND = 4.0, 1.5  # prior standard deviations, from zero and from the estimate
 _STRIDE, _FIRST_STRIDE = 0.7, 4.0  # the longest: in any latent, and in standard errors
+_CLEAR = 0.3  # the least share of an effect's sd that counts, and its latent's largest error
 _MOST_STRIDES = 40
 _ROUGH = 3.0  # times the usual errors, which suffices to see that a profile falls
 _NEAREST, _FARTHEST, _GAP = 0.6, 3.4, 0.3  # the distances that a limit's profile resolves
@@ -90,13 +91,15 @@ class Profiles:
         for index in self._suspects():
             limit, sign = self._describe(index)
             is_sd = limit.other == limit.parameter
-            if not (rises := self._is_flat(index, 1)) and is_sd:  # A variance may be zero.
+            if limit.other and not is_sd and not self._can_correlate(index):
+                continue
+            if not (rises := self._is_flat(index, 1)) and limit.other:  # A variance may be zero.
                 continue
             if (falls := self._is_flat(index, -1)) and rises:
                 found.append(Unbounded(index, limit, []))
                 if limit.kind == "weight":  # A network has hundreds more.
                     break
-            elif rises or falls:
+            elif (rises or falls) and (is_sd or not limit.other):  # A correlation may be ±1.
                 limit = limit.replace(side="above" if rises == (sign > 0) else "below")
                 found.append(Unbounded(index, limit, self._profile(index, -1 if rises else 1)))
         return found
@@ -133,12 +136,26 @@ class Profiles:
         moves = np.r_[np.concatenate(chart.outputs), chart.jacobian[len(chart.jacobian) - size :]]
         return abs(moves).max(0)
 
+    @functools.cached_property
+    def _errors(self) -> Floats:
+        return np.linalg.norm(covariance_root(self._information, self.estimated()), axis=1)
+
     def _suspects(self) -> list[int]:
-        errors = np.linalg.norm(covariance_root(self._information, self.estimated()), axis=1)
+        errors = self._errors
         suspect = errors**2 * abs(np.diag(self._information)) > _INFLATED
         if (wide := errors > _WIDE_LATENT).any():
             suspect |= wide & ((errors * self._leverage > _WIDE_OUTPUT) | (errors > _EDGE))
         return sorted(np.flatnonzero(suspect).tolist(), key=lambda index: -errors[index])
+
+    def _can_correlate(self, index: int) -> bool:
+        """Whether both effects of a partial correlation clearly vary, beyond the earlier ones."""
+        population = self.objective.population
+        (rows, columns), start = entries(population.effects), population.weight_count
+        pair, column = [rows[index - start], columns[index - start]], columns[index - start]
+        root = np.zeros((len(population.effects.outputs),) * 2)
+        root[rows, columns] = self._chart.coefficients[-len(rows) :]
+        left, whole = (np.linalg.norm(root[pair, first:], axis=1) for first in (column, 0))
+        return bool(np.all((left > _CLEAR * whole) & (self._errors[start:][pair] < _CLEAR)))
 
     def _describe(self, index: int) -> tuple[Limit, float]:
         """What a latent is, and the sign of its effect in its parameter's units."""
@@ -213,7 +230,7 @@ class Profiles:
         return Point(search, np.nan_to_num(maximum(self.top) - maximum(search), nan=np.inf))
 
 
-@compiling.jit
+@functools.partial(compiling.jit, hasty=True)
 def _chart(objective: Objective, position: Array | np.ndarray) -> _Chart:
     population = objective.population
     features = population.features(objective.people.panel.context)

@@ -27,6 +27,7 @@ _EXACT, _NEARLY_EXACT = 1e-4, 5e-3  # nats that a maximum may forgo, without eff
 _SHORT = 0.003  # prior standard deviations
 _MOST_GROWTH = 12.0  # of the points from one pass to the next
 _PASSES_AT_MOST_POINTS = 6
+_LONG = 50_000  # Below so many answers times effects, compiling takes longer than the search.
 
 
 class Orders(NamedTuple):
@@ -103,11 +104,11 @@ class Search(NamedTuple):
 
 
 def resume(objective: Objective, search: Search, orders: Orders) -> tuple[Search, FitInfo]:
-    """`climb`, with NumPy's arrays as results, which the host can work on without compiling."""
-    return jax.device_get(climb(objective, search, orders))
+    """`climb`, compiled. Its results are NumPy's arrays, for the host to work on."""
+    work = objective.people.panel.live.size * len(objective.population.effects.outputs)
+    return jax.device_get((_climb_soon if work < _LONG else _climb_fast)(objective, search, orders))
 
 
-@compiling.jit
 def climb(objective: Objective, search: Search, orders: Orders) -> tuple[Search, FitInfo]:
     """Goes on until the search has converged, or its orders allow no more."""
 
@@ -122,6 +123,9 @@ def climb(objective: Objective, search: Search, orders: Orders) -> tuple[Search,
     loss = -done.best.values.sum() / jnp.maximum(objective.people.panel.live.sum(), 1)
     info = FitInfo.of(jnp.where(jnp.isfinite(done.trial).all(), loss, jnp.nan), done.steps)
     return done, info.replace(converged=done.converged)
+
+
+_climb_soon, _climb_fast = compiling.jit(climb, hasty=True), compiling.jit(climb)
 
 
 def _step(objective: Objective, last: Search, orders: Orders) -> Search:
