@@ -25,7 +25,7 @@ from benchmarks.integrals import Choices
 _PEERS = flags.DEFINE_string("peers", None, "An interpreter that has xlogit and jaxlogit.")
 _SIDES = flags.DEFINE_list("sides", None, "Others to time, such as iidlp:SEED,xlogit:DRAWS.")
 _MODELS = flags.DEFINE_list("models", ["swiss", "swissmetro"], "Which to fit.")
-_LIMIT = flags.DEFINE_float("limit", 60, "The seconds after which a fit is stopped.")
+_LIMIT = flags.DEFINE_float("limit", 90, "The seconds after which a fit is stopped.")
 
 # Each peer at its defaults, and xlogit with the settings that bring it nearer the maximum. Its
 # default optimiser stops far short on Swissmetro.
