@@ -116,7 +116,7 @@ class FitInfo(struct.PyTreeNode):
         return own if own is None or self.credible is None else own & self.credible
 
 
-class Learner(struct.PyTreeNode, Generic[FitT]):
+class Learner(Generic[FitT], struct.PyTreeNode):
     """Computes a posterior. It is a pytree of settings, and both its methods run under `jit`.
 
     A subclass gives `init` and `update`, whose fits must have the same structure and shapes.

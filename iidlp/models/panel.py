@@ -26,6 +26,7 @@ _ONE_CHUNK = 0.9  # In a growing history this share of people have one chunk, if
 _ONE_BLOCK = 2**30  # a stride that no history reaches
 _LEAST = 32  # Sizes below this cost too little to tell apart.
 _SMALL_WIDTH = 4
+_BRIEF = 4.5  # answers per person
 FEW_ROWS = 512
 """Small tables are padded to this capacity, which is no sign that they will grow."""
 
@@ -39,6 +40,7 @@ class Layout(NamedTuple):
     blocks: int = 1
     stride: int = _ONE_BLOCK  # A person's block is the number of their first chunk over this.
     one_each: bool = False  # whether each person has one chunk, which then has their number
+    brief: bool = False  # whether people gave few answers each
 
     @classmethod
     def for_any(cls, history: History) -> "Layout":
@@ -57,12 +59,14 @@ class Layout(NamedTuple):
         growing = size > FEW_ROWS and history.capacity >= 2 * size
         seats, starts = seats[:count], np.flatnonzero(places[:count] == 0)
         lengths, times = np.unique(np.diff(starts, append=count), return_counts=True)
+        people = int(seats[-1]) + 1
+        brief = count <= _BRIEF * people
         if history.capacity <= FEW_ROWS:  # Padding costs less than compiling for each arrangement.
             needed = int(-(-lengths // _SMALL_WIDTH) @ times)
-            least = max(needed, _LEAST * _SMALL_WIDTH), max(int(seats[-1]) + 1, _LEAST)
-            return cls(
-                _SMALL_WIDTH, *(_LEAST * 4 ** math.ceil(math.log(n / _LEAST, 4)) for n in least)
-            )
+            room = _LEAST * 4 ** math.ceil(math.log(max(needed / _LEAST, 4), 4))
+            if needed == people:
+                return cls(_SMALL_WIDTH, room, room, one_each=True, brief=brief)
+            return cls(_SMALL_WIDTH, room, room if 4 * people > room else room // 4, brief=brief)
         if growing:  # The cheapest width would change with every period.
             usual = min(np.quantile(lengths.repeat(times), _ONE_CHUNK), 1.5 * count / len(starts))
             width = min(doubled(int(usual), 1), _MAX_WIDTH)
@@ -74,11 +78,9 @@ class Layout(NamedTuple):
         blocks = (np.cumsum(chunks) - chunks) // stride
         most = [int(np.bincount(blocks, each).max()) for each in (chunks, None)]
         needed = int(blocks[-1]) + 1
-        if growing and needed == 1:
-            return cls(width, doubled(most[0], _LEAST), doubled(most[1], _LEAST), 1, stride)
-        needed = doubled(needed, 1) if growing else needed
-        sizes = width, recurring(most[0]), recurring(most[1]), needed, stride
-        return cls(*sizes, one_each=not growing and int(chunks.max()) == 1)
+        rounded = functools.partial(doubled, least=_LEAST) if growing and needed == 1 else recurring
+        sizes = width, rounded(most[0]), rounded(most[1]), doubled(needed, 1) if growing else needed
+        return cls(*sizes, stride, one_each=int(chunks.max()) == 1, brief=brief)
 
 
 class Panel(NamedTuple):

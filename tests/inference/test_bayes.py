@@ -139,10 +139,11 @@ def shared_growth(age, *, start, rise):
     return distrax.Normal(start + rise * age, 1.0)
 
 
-@pytest.mark.parametrize("case", ["long", "short", "a shared parameter"])
+@pytest.mark.parametrize("case", ["long", "short", "a shared parameter", "brief"])
 def test_random_effects_agree_with_their_exact_integral(case):
     """People answer 1 to 9 times, so some are near the prior and some have several chunks."""
-    random, counts = np.random.default_rng(6), 1 + np.arange(12) % 9
+    random = np.random.default_rng(6)
+    counts = 1 + np.arange(3, 15) % (3 if case == "brief" else 9)
     people = np.arange(12).repeat(counts)
     ages, effects = random.normal(size=len(people)), random.normal(size=12)[people]
     heights = 1 + effects + (0.5 * effects - 1) * ages + random.normal(size=len(people))

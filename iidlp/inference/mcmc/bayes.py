@@ -22,7 +22,8 @@ from iidlp.inference.base import Fit, FitInfo, Learner, Sampling
 from iidlp.inference.mcmc import chains as markov
 from iidlp.inference.mcmc import monitoring
 from iidlp.inference.mcmc.chains import Chain, Stretch, Trace
-from iidlp.inference.mcmc.densities import Density, density_of
+from iidlp.inference.mcmc.densities import Density, PanelDensity, RowDensity
+from iidlp.inference.mcmc.integrated import MOST_EFFECTS, IntegratedDensity
 from iidlp.inference.mcmc.long_run import Run
 from iidlp.inference.posteriors import Posterior
 from iidlp.inference.target import Target
@@ -33,6 +34,7 @@ from iidlp.population.pilot import Pilot
 
 _FEW_ANSWERS = 10  # So few leave the posterior near the prior.
 _COLD_STAGES = 4  # A fit with this many stages of tempering is taken to start from nothing.
+_MOST_DOUBLINGS = 2  # of a trajectory's length, in further attempts
 _START_SHRINKAGE = 0.7  # Chains start this far from the prior's centre to one of its draws.
 
 # A long run:
@@ -122,21 +124,23 @@ class Bayes(Learner[ChainFit]):
         target, stream = target.under(self.pilot), Stream.of(key)
         count, density = target.history.mask.sum(dtype=jnp.int32), self._density(target)
         chains = jax.vmap(lambda chain: chain.with_people(self._people(target)))(fit.chains)
-        doublings = _doublings(density, chains, count - fit.seen, fit.seen)
+        doublings = _doublings(stream, density, chains, count - fit.seen, fit.seen)
         stages = jnp.maximum(jnp.ceil(doublings - 1e-3), 1).astype(jnp.int32)
         sweeps = chains.step_size.shape[1]  # in an iteration
 
         def stage(now: _Progress) -> _Progress:
             attempt = now.stages + 1 - stages  # below zero while tempering
+            # Trajectories that are twice as long go four times as far as a random walk would.
+            longer = 1 << jnp.clip(attempt, 0, _MOST_DOUBLINGS)
             thinning = jnp.where(stages < _COLD_STAGES, 1, 4) << jnp.maximum(attempt, 0)
-            thinning = jnp.where(attempt < 0, 0, thinning)
+            thinning = jnp.where(attempt < 0, 0, thinning // longer)
             warmup = self.warmup * jnp.maximum(thinning, 1)
             stretch = Stretch(
                 power=2 ** (doublings * jnp.minimum(attempt, 0) / stages).astype(float),
                 warmup=sweeps * warmup,
                 thinning=sweeps * thinning,
                 tuned=sweeps * warmup,
-                leapfrog_steps=-(-self.leapfrog_steps // sweeps),
+                leapfrog_steps=-(-self.leapfrog_steps // sweeps) * longer,
                 non_centred=1 / sweeps,
             )
 
@@ -146,7 +150,9 @@ class Bayes(Learner[ChainFit]):
 
             each = jnp.arange(self.chains), markov.restart_stuck(now.chains)
             chains, trace = blocks.map_loops(run, each)
-            iterations = (now.iterations + warmup + self.draws * thinning).astype(jnp.int32)
+            iterations = (now.iterations + longer * (warmup + self.draws * thinning)).astype(
+                jnp.int32
+            )
             sampling = monitoring.roughly(target, trace, self.max_r_hat)
             return _Progress(now.stages + 1, iterations, chains, trace.latents, sampling)
 
@@ -182,7 +188,7 @@ class Bayes(Learner[ChainFit]):
                 run.warm_up(0.5**stage, warmup)
         run.warm_up(1.0, 4 * warmup)
         resumable = run.chains  # Short fits have a diagonal mass matrix, as these still do.
-        for draws in _WINDOWS if model.individual or run.dense else ():
+        for draws in _WINDOWS if run.guided or run.dense else ():
             run.sample(draws, thinning=-(-run.thinning // 2))
             run.tune(warmup * run.thinning)
         budget = self.max_attempts * _BUDGET * run.thinning
@@ -213,7 +219,11 @@ class Bayes(Learner[ChainFit]):
         return self._layout(target).people if target.model.individual else 0
 
     def _density(self, target: Target) -> Density:
-        return density_of(target, self._layout(target))
+        layout, effects = self._layout(target), len(target.population.effects.outputs)
+        if not effects:
+            return RowDensity.of(target)
+        kind = IntegratedDensity if layout.brief and effects <= MOST_EFFECTS else PanelDensity
+        return kind.of(target, layout)
 
     def _start(self, stream: Stream, target: Target, latents: Array) -> Chain:
         """Untuned chains, near some of the prior's draws `latents`."""
@@ -248,7 +258,9 @@ def _rehearse(target: Target, shape: tuple[int, int, int]) -> None:
 _check_history = compiling.jit(check_history, hasty=True)
 
 
-def _doublings(density: Density, chains: Chain, new_answers: Array, seen: Array) -> Array:
+def _doublings(
+    stream: Stream, density: Density, chains: Chain, new_answers: Array, seen: Array
+) -> Array:
     """How many times the evidence has doubled since the chains last moved.
 
     New evidence is the count of new answers or, if it is more, how much worse the chains now fit
@@ -257,7 +269,7 @@ def _doublings(density: Density, chains: Chain, new_answers: Array, seen: Array)
 
     def neg_log_likelihood(chain: Chain) -> Array:
         log_density = density.given(
-            density.people(chain.latents, chain.scores), jnp.array(False), 1.0, None
+            stream, density.people(chain.latents, chain.scores), jnp.array(False), 1.0, None
         )
         return -log_density(chain.latents)[1].log_likelihood.sum()
 

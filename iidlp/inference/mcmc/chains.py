@@ -116,7 +116,7 @@ def advance(
         jitter = _JITTER[0] + (_JITTER[1] - _JITTER[0]) * own.at(0).uniform()
         point, acceptance, diverged = hamiltonian.move(
             own.at(1),
-            density.given(now.people, centred, stretch.power, stretch.guide),
+            density.given(own.at(3), now.people, centred, stretch.power, stretch.guide),
             chain.latents,
             now.people,
             hamiltonian.Metric(jax.lax.rsqrt(jnp.maximum(curvature, 1)), mixing),
@@ -178,5 +178,5 @@ def restart_stuck(chains: Chain) -> Chain:
     if effects:  # The margin is then too wide for overfitting to explain.
         typical = jnp.where(loss[typical] > loss.min() + margin, jnp.argmin(loss), typical)
     poor = loss > loss[typical] + margin
-    narrow = chains.step_size[:, -1] < _NARROW_MODE * chains.step_size[typical, -1]
+    narrow = jnp.any(chains.step_size < _NARROW_MODE * chains.step_size[typical], 1)
     return trees.take(chains, jnp.where(poor | narrow, typical, jnp.arange(len(loss))))

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base import rows, trees
+from iidlp.base.streams import Stream
 from iidlp.base.types import Array, Scalar, Tree
 from iidlp.inference.mcmc.guides import Guide
 from iidlp.inference.target import Target
@@ -67,15 +68,10 @@ class Density(struct.PyTreeNode):
         raise NotImplementedError
 
     def given(
-        self, people: People, centred: Array, power: Scalar, guide: Guide | None
+        self, stream: Stream, people: People, centred: Array, power: Scalar, guide: Guide | None
     ) -> LogDensity:
         """The density with the people held still, and the likelihood to a `power`."""
         raise NotImplementedError
-
-
-def density_of(target: Target, layout: Layout) -> Density:
-    """The density that suits the target's model."""
-    return PanelDensity.of(target, layout) if target.model.individual else RowDensity.of(target)
 
 
 class RowDensity(Density):
@@ -99,7 +95,7 @@ class RowDensity(Density):
         return People(scores, jnp.zeros(1), Placement(*[scores] * 4))
 
     def given(
-        self, people: People, centred: Array, power: Scalar, guide: Guide | None
+        self, stream: Stream, people: People, centred: Array, power: Scalar, guide: Guide | None
     ) -> LogDensity:
         """The posterior itself."""
 
@@ -147,7 +143,7 @@ class PanelDensity(Density):
 
     def people(self, latents: Array, scores: Array) -> People:
         """People with these `scores`."""
-        return People(scores, jnp.zeros(scores.shape[1]), self._placement(latents)[0])
+        return People(scores, jnp.zeros(scores.shape[1]), self.placement(latents)[0])
 
     def log_likelihood(self, typical: Array, effects: Array) -> Array:
         """Of each person's answers [N], from outputs [P, chunks] and random effects [E, N]."""
@@ -158,7 +154,7 @@ class PanelDensity(Density):
         return each if self.firsts is None else self.panel.by_person(each, len(self.firsts))
 
     def given(
-        self, people: People, centred: Array, power: Scalar, guide: Guide | None
+        self, stream: Stream, people: People, centred: Array, power: Scalar, guide: Guide | None
     ) -> LogDensity:
         """The density with people's outputs held still if `centred`, and otherwise their scores."""
         whitened, outputs = people.scores, people.outputs
@@ -194,7 +190,7 @@ class PanelDensity(Density):
             evaluate = functools.partial(jax.lax.cond, centred & self.steady, cheaply, evaluate)
 
         def log_density(latents: Array) -> tuple[Array, People]:
-            placed = self._placement(latents)
+            placed = self.placement(latents)
             value, (scores, each) = _with_gradient(evaluate, placed)
             return self.population.log_prob(latents) + value, People(scores, each, placed[0])
 
@@ -202,11 +198,11 @@ class PanelDensity(Density):
 
     def slopes(self, latents: Array, outputs: Array) -> Array:
         """The gradient of each person's log-likelihood in their `outputs` [E, N]."""
-        at, _ = self._placement(latents)
+        at, _ = self.placement(latents)
         return jax.grad(lambda own: self.log_likelihood(at.typical, own - at.means).sum())(outputs)
 
-    def _placement(self, latents: Array) -> tuple[Placement, Array]:
-        """With the log-determinant of the root."""
+    def placement(self, latents: Array) -> tuple[Placement, Array]:
+        """What the latents imply, and the log-determinant of the effects' root."""
         (weights, covariance), prior = self.population.expand(latents), self.population.effects
         typical = self.population.outputs(weights, self.features)
         means = rows.take(typical, prior.outputs)

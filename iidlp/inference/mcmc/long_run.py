@@ -15,6 +15,7 @@ from iidlp.inference.mcmc import tuning
 from iidlp.inference.mcmc.chains import Chain, Stretch, Trace
 from iidlp.inference.mcmc.densities import Density, PanelDensity
 from iidlp.inference.mcmc.guides import Guide
+from iidlp.inference.mcmc.integrated import IntegratedDensity
 
 _DRAWS = 100  # from each chain in one call, which is as long as an interrupt waits
 _PANEL_THINNING = 4
@@ -48,16 +49,16 @@ class Run:
             warmup=0,
             thinning=1,
             tuned=0,
-            leapfrog_steps=leapfrog_steps,
+            leapfrog_steps=-(-leapfrog_steps // (1 + self.dense) // (1 + bool(effects))),
             non_centred=1.0,
             acceptance=_ACCEPTANCE,
             length=jax.device_put(np.full(forms, np.inf)),
         )
-        if effects:  # Sweeps are then many and short.
+        self.guided = bool(effects) and not isinstance(density, IntegratedDensity)
+        if self.guided:  # Sweeps are then many and short.
             shapes = (effects, people), (effects, effects, people)
             self._stretch = self._stretch._replace(
                 thinning=_PANEL_THINNING,
-                leapfrog_steps=-(-leapfrog_steps // (4 if self.dense else 2)),
                 non_centred=0.25,
                 guide=Guide(
                     *(0 * np.broadcast_to(self.chains.scores[0], shape) for shape in shapes)
@@ -85,11 +86,11 @@ class Run:
         """Fits the mass matrices and the people's proposals to the draws, and discards those."""
         trace, stretch = self.trace, self._stretch
         variance = np.var(trace.latents, 1).mean(0) + 1e-12
-        if stretch.guide is not None:
+        if self.guided:
             latents, outputs = (np.concatenate(part[:, -_DRAWS:]) for part in trace[:2])
             guide = tuning.guide(outputs, np.asarray(_slopes(self._density, latents, outputs)))
             stretch = stretch._replace(guide=guide)
-        if stretch.guide is not None and self._tunings:
+        if self.guided and self._tunings:
             steps = np.minimum(
                 stretch.length / self.chains.step_size.mean(0), stretch.leapfrog_steps
             )
@@ -125,7 +126,7 @@ class Run:
 
     def rehearse(self) -> None:
         """Compiles what `tune` will need."""
-        if self._stretch.guide is not None:
+        if self.guided:
             _slopes(self._density, *(part.repeat(_DRAWS, 0) for part in self.chains[:2]))
 
     @property

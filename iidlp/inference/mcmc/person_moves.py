@@ -22,6 +22,8 @@ _ACCEPTANCE = 0.3
 _ADAPTATION_RATE = 0.1  # of a step's logarithm, per unit of error in the acceptance
 _JITTER = 2.0  # A step is shortened by up to so much in its logarithm, and usually by little.
 _LONGEST = 3.0  # Beyond one, more and more of the steps are independent draws.
+# A guide's tails can be too light, and trap someone there. So some sweeps all but do without it.
+_DEFENSIVE_SHARE, _DEFENSIVE_POWER = 0.2, 0.15
 
 
 class _Walk(NamedTuple):
@@ -44,6 +46,10 @@ def move(
     """The people after a few moves, and their steps [N], which adapt while `tuning`."""
     at, root, whitened = people.at, people.at.root, people.scores
     if guide is not None:
+        strength = jnp.where(
+            stream.at(3).uniform(len(step)) < _DEFENSIVE_SHARE, _DEFENSIVE_POWER, 1
+        )
+        guide = Guide(strength * guide.slope, strength * guide.curvature)
         whitened, root = guide.whitened(at.inverse, people.outputs, people.scores)
 
     def walk(whitened: Array, effects: Array, log_likelihood: Array, step: Array) -> _Walk:

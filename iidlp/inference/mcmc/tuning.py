@@ -11,7 +11,7 @@ Floats = NDArray[np.floating]
 _CAUTION = 0.9  # The power of a guide: a proposal is safer too wide than too narrow.
 _LEAST_CURVATURE = 0.3  # against the prior's, which is about one
 _LENGTHS = 2.2, 6.0
-_SHARES = np.array([1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 7 / 8])
+_SHARES = np.array([1 / 48, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 7 / 8])
 
 
 def curvature(gradients: Floats) -> Floats:

@@ -167,7 +167,7 @@ def evidence_bound(
         prior: p(θ), such as `fit.prior`.
         history: H.
         draws: How many weights to draw from q.
-        kl_emphasis: The factor on the KL. That is exact between two `MeanField`s, where the factor
+        kl_emphasis: The factor on the KL. That is exact if both are a `MeanField`, where the factor
             may differ by weight, and is estimated from the draws otherwise.
         memory: Bytes per block. The default follows the device.
 
