@@ -17,6 +17,7 @@ from .inference.base import Feature, Fit, FitInfo, Learner
 from .inference.diagnostics import convergence
 from .inference.fitting import SamplingWarning, fit
 from .inference.mcmc.bayes import Bayes
+from .inference.newton.likelihood import Likelihood, Limit
 from .inference.newton.newton import Newton
 from .inference.people import draw_people
 from .inference.posteriors import Individuals, ParameterDraws, Posterior, prior_of
@@ -110,7 +111,9 @@ __all__ = [
     "Learner",
     "LearntPrior",
     "Levels",
+    "Likelihood",
     "LikelihoodEvaluator",
+    "Limit",
     "MaximumLikelihood",
     "MeanField",
     "Menu",

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from iidlp.base.types import Array
+from iidlp.base import blocks
+from iidlp.base.types import Array, Tree
 
 FEW = 6
 """Up to this many rows, options or outcomes are worked on one by one, and not as an array."""
@@ -53,3 +54,22 @@ def map_rows(function: Callable[..., Array], *arrays: Array) -> Array:
     if 0 < len(arrays[0]) <= FEW:
         return jnp.stack(list(map(function, *map(jnp.unstack, arrays))))
     return jax.vmap(function)(*arrays)
+
+
+def inverse_root(matrices: Array) -> tuple[Array, Array]:
+    """R [E, E, N], such that R Rᵀ is the inverse of each of `matrices`, and log det R [N].
+
+    The steps that take a matrix to its Cholesky factor take the identity to R. LAPACK would work
+    on one matrix at a time, and two batches of its calls can deadlock XLA's threads.
+    """
+    size = len(matrices)
+
+    def eliminate(both: Array, pivot: Array) -> tuple[Array, tuple[Array, Array]]:
+        scale = jax.lax.rsqrt(both[pivot, pivot])
+        column = both[pivot] * scale
+        return both - column[:size, None] * column, (column[size:], scale)
+
+    both = jnp.hstack([matrices, jnp.broadcast_to(jnp.eye(size)[..., None], matrices.shape)])
+    steps: tuple[Tree, Tree] = jax.lax.scan(eliminate, both, jnp.arange(size))
+    columns, scales = steps[1]
+    return columns.swapaxes(0, 1), blocks.sum_axis(jnp.log(scales), 0)

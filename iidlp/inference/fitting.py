@@ -34,7 +34,7 @@ def failures(info: FitInfo) -> list[str]:
             facts.insert(1, f"effective sample size {min(chains.bulk_ess, chains.tail_ess):.0f}")
         found.append(f"the chains have not mixed ({', '.join(facts)})")
     if info.converged is not None and not info.converged:
-        found.append("the search has not reached the mode")
+        found.append("the search has not reached a unique mode with accurate integrals")
     if info.credible is not None and not info.credible:
         found.append("the model predicts its own answers far worse than a simple regression does")
     return found
@@ -46,12 +46,17 @@ def warn_for_sampling(info: FitInfo | None) -> None:
         return
     advice = "check the behaviour, the answers' coding and the prior"
     if not info.replace(credible=None).reliable:
-        advice = "raise Bayes.max_attempts" if info.sampling else "raise Newton.max_steps"
+        searched = "raise Newton.max_steps or Newton.points, or see fit.likelihood.limits"
+        advice = "raise Bayes.max_attempts" if info.sampling else searched
     warnings.warn(f"{', and '.join(found)}: {advice}", SamplingWarning, stacklevel=3)
 
 
 def fit(key: Key, model: Model, inference: Learner, history: History) -> tuple[Fit, FitInfo]:
     """Fits a model to a history from scratch.
+
+    Called from Python, the learner goes on until its diagnostics pass or its budget is spent, and a
+    fit that is not `FitInfo.reliable` gives a `SamplingWarning`. Under `jit` or `vmap` it makes one
+    update.
 
     Args:
         key: Seeds the learner.

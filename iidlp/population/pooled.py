@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from iidlp.base import trees
+from iidlp.base import rows, trees
 from iidlp.base.types import Answer, Array, Design, Hidden
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
@@ -37,7 +37,10 @@ def bands(
 
     `constrain` maps outputs [P] to parameters. Too few answers leave the outputs as they are.
     """
-    declared, rows = behaviour.declared, jax.lax.stop_gradient((examples.designs, examples.answers))
+    declared, table = (
+        behaviour.declared,
+        jax.lax.stop_gradient((examples.designs, examples.answers)),
+    )
     is_free = declared.per_output(lambda name, _: name in free)
     linear = declared.per_output(lambda _, constraint: constraint.linear)
     count = jnp.maximum(examples.answered, 1)
@@ -53,23 +56,24 @@ def bands(
         return value - penalty @ outputs**2 / 2
 
     def merit(outputs: Array) -> Array:
-        value = jax.vmap(term, (None, 0, 0))(outputs, *rows).mean()
+        value = jax.vmap(term, (None, 0, 0))(outputs, *table).mean()
         return jnp.where(jnp.isnan(value), -jnp.inf, value)
 
     def step(now: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
         """One of Berndt, Hall, Hall and Hausman (1974), which no change of units affects."""
         outputs = now[0]
-        scores = jax.vmap(jax.grad(term), (None, 0, 0))(outputs, *rows)
+        scores = jax.vmap(jax.grad(term), (None, 0, 0))(outputs, *table)
         size = jnp.sqrt(jnp.mean(scores**2, 0) + penalty)
         scores = jnp.nan_to_num(scores / size)
         matrix = jnp.matmul(scores.T, scores, precision="highest") / len(scores)
         matrix = jnp.fill_diagonal(matrix, 1.0001, inplace=False)
-        move = jnp.where(size > 0, jnp.linalg.solve(matrix, scores.mean(0)) / size, 0)
+        root = rows.inverse_root(matrix[..., None])[0][..., 0]
+        move = jnp.where(size > 0, root @ (scores.mean(0) @ root) / size, 0)
         move /= jnp.max(abs(move) / _LONGEST_STEP, where=~(linear & is_free), initial=1.0)
         trials = outputs + _LENGTHS[:, None] * jnp.nan_to_num(move)
         return (trials[jnp.argmax(jax.vmap(merit)(trials))], size), None
 
-    starts = _starts(rows, linear) * is_free
+    starts = _starts(table, linear) * is_free
     best = jax.lax.top_k(jax.vmap(jax.vmap(merit))(starts), _CLIMBS)[1]
     starts = jnp.take_along_axis(starts, best[..., None], 1).reshape(-1, declared.size)
     ends, sizes = jax.vmap(lambda x: jax.lax.scan(step, (x, x), length=_STEPS)[0])(starts)
@@ -82,9 +86,9 @@ def bands(
     return {name: found[name] for name in free}
 
 
-def _starts(rows: tuple[Design, Answer], linear: np.ndarray) -> Array:
+def _starts(table: tuple[Design, Answer], linear: np.ndarray) -> Array:
     """Outputs [2, starts, P]: with real parameters at zero, and then at the rows' numbers."""
-    numbers = jnp.hstack([trees.as_float(leaf).ravel() for leaf in jax.tree.leaves(rows)])
+    numbers = jnp.hstack([trees.as_float(leaf).ravel() for leaf in jax.tree.leaves(table)])
     places, decades, signs = np.random.default_rng(0).random((3, 2, _STARTS, len(linear)))
     picked = jnp.nan_to_num(numbers[(places * len(numbers)).astype(int)])
     logs = jnp.log(jnp.where(picked == 0, 1, abs(picked)))

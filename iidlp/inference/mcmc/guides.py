@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from iidlp.base import blocks, rows
+from iidlp.base import rows
 from iidlp.base.types import Array, Tree
 
 
@@ -23,7 +23,7 @@ class Guide(NamedTuple):
 
         `scores` are in the population, whose covariance has the `inverse` root [E, E, 1].
         """
-        root, _ = _inverse_root(_precision(inverse), self.curvature)
+        root, _ = rows.inverse_root(_precision(inverse)[..., None] + self.curvature)
         pull = rows.multiply(inverse.swapaxes(0, 1), scores) + rows.multiply(
             self.curvature, outputs
         )
@@ -41,7 +41,7 @@ def _effects(shared: Array, pull: Array, own: Array, whitened: Array) -> tuple[A
 
 
 def _forward(shared: Array, pull: Array, own: Array, whitened: Array) -> Tree:
-    root, volumes = _inverse_root(shared, own)
+    root, volumes = rows.inverse_root(shared[..., None] + own)
     shift = rows.multiply(root.swapaxes(0, 1), pull)
     return (rows.multiply(root, shift + whitened), volumes), (root, shift, whitened)
 
@@ -72,24 +72,3 @@ _effects.defvjp(_forward, _backward)
 
 def _precision(inverse: Array) -> Array:
     return jnp.matmul(inverse[..., 0].T, inverse[..., 0], precision="highest")
-
-
-def _inverse_root(shared: Array, own: Array) -> tuple[Array, Array]:
-    """R [E, E, N], such that R Rᵀ is the inverse of `shared` [E, E] plus `own`, and log det R [N].
-
-    The steps that take a matrix to its Cholesky factor take the identity to R. LAPACK would work
-    on one person at a time.
-    """
-    size = len(shared)
-
-    def eliminate(both: Array, pivot: Array) -> tuple[Array, tuple[Array, Array]]:
-        scale = jax.lax.rsqrt(both[pivot, pivot])
-        column = both[pivot] * scale
-        return both - column[:size, None] * column, (column[size:], scale)
-
-    both = jnp.hstack(
-        [shared[..., None] + own, jnp.broadcast_to(jnp.eye(size)[..., None], own.shape)]
-    )
-    steps: tuple[Tree, Tree] = jax.lax.scan(eliminate, both, jnp.arange(size))
-    columns, scales = steps[1]
-    return columns.swapaxes(0, 1), blocks.sum_axis(jnp.log(scales), 0)
