@@ -5,8 +5,10 @@ model the same posterior, up to their approximations.
 """
 
 import enum
+import functools
+import operator
 from collections.abc import Iterator
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -81,19 +83,24 @@ class Sampling(struct.PyTreeNode):
 
 
 class FitInfo(struct.PyTreeNode):
-    """Diagnostics of one update.
+    """Diagnostics of one update. A subclass may add fields, each with a default.
 
     Attributes:
-        loss: [], the last or best value of what was minimised, per answer.
+        loss: [], the last or best value of what was minimised, per answer. A learner that gives
+            `sampling` or `converged` gives its negative log-likelihood per answer, or something
+            close to it, since `credible` is judged from this.
         iterations: [], epochs or steps.
         status: [], the `Status` of any faults.
         sampling: From Markov chains: `r_hat`, `bulk_ess`, `tail_ess`, `acceptance`, `divergence`
             and whether they are `reliable`.
-        converged: [], from a search, whether it reached the mode.
+        converged: [], the learner's own verdict, such as whether a search reached the mode.
         credible: [], whether the fit predicts its own answers about as well as a simple regression.
+            `fit` and `refit` set it, for discrete choices and a learner that gives a verdict.
 
     >>> iidlp.Status(int(iidlp.FitInfo.of(jnp.nan, 1).status)).name
     'NON_FINITE_FIT'
+    >>> bool(iidlp.FitInfo.of(0.6, 1).replace(converged=jnp.array(False)).reliable)
+    False
     """
 
     loss: Array
@@ -104,7 +111,7 @@ class FitInfo(struct.PyTreeNode):
     credible: Array | None = None
 
     @classmethod
-    def of(cls, loss: Array, iterations: Array | int) -> "FitInfo":
+    def of(cls, loss: Array, iterations: Array | int) -> Self:
         """Diagnostics whose status says whether the loss is finite."""
         status = flag(~jnp.isfinite(loss), Status.NON_FINITE_FIT)
         return cls(loss, jnp.asarray(iterations), status)
@@ -112,14 +119,16 @@ class FitInfo(struct.PyTreeNode):
     @property
     def reliable(self) -> Array | None:
         """Whether the fit passed all of its checks, if it had any."""
-        own = self.converged if self.sampling is None else self.sampling.reliable
-        return own if own is None or self.credible is None else own & self.credible
+        mixed = None if self.sampling is None else self.sampling.reliable
+        checks = [check for check in (mixed, self.converged, self.credible) if check is not None]
+        return functools.reduce(operator.and_, checks) if checks else None
 
 
 class Learner(Generic[FitT], struct.PyTreeNode):
     """Computes a posterior. It is a pytree of settings, and both its methods run under `jit`.
 
-    A subclass gives `init` and `update`, whose fits must have the same structure and shapes.
+    A subclass gives `init` and `update`, whose fits must have the same structure and shapes for
+    targets of one size.
 
     Attributes:
         provides: What its posterior offers. By default, draws that differ.
@@ -131,7 +140,8 @@ class Learner(Generic[FitT], struct.PyTreeNode):
     ...     def update(self, key, target, fit):
     ...         latents = target.sample_prior(key, 1000)
     ...         logs = jax.vmap(target.log_likelihood)(latents)
-    ...         return iidlp.Fit(target.posterior(latents, logs)), iidlp.FitInfo.of(-logs.max(), 1)
+    ...         loss = -logs.max() / jnp.maximum(target.history.mask.sum(), 1)
+    ...         return iidlp.Fit(target.posterior(latents, logs)), iidlp.FitInfo.of(loss, 1)
     >>> history = iidlp.make_history(None, designs=[10.0, 30.0], answers=[1, 0])
     >>> model = iidlp.Model(iidlp.posted_price)
     >>> fit, _ = iidlp.fit(jax.random.key(0), model, Importance(), history)
@@ -153,7 +163,7 @@ class Learner(Generic[FitT], struct.PyTreeNode):
         """Ever more accurate fits to a known history, until the learner's budget is spent.
 
         It runs outside `jit`, and `fit` stops at the first that is reliable. By default there is
-        one, from `update`.
+        one, from `update`. `start` is the state's fit in `refit`, and None in `fit`.
         """
         yield fit_once(key, model, self, history, start)
 

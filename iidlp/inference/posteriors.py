@@ -67,7 +67,9 @@ class Posterior(struct.PyTreeNode):
 
     def latent_draws(self) -> tuple[Population, Array]:
         """The prior, and equally weighted draws [S, W] of its latents, for a `Pilot`."""
-        raise ValueError("only a fit by Bayes or Newton can be a pilot")
+        raise ValueError(
+            "only a fit by Bayes or Newton can be a pilot, or one that uses Target.posterior"
+        )
 
 
 class NoPosterior(Posterior):
