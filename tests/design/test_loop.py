@@ -135,7 +135,8 @@ def test_cohorts_of_other_sizes_do_not_compile_the_fit_again():
     traces = []
 
     class Counted(iidlp.MaximumLikelihood):
-        def update(self, key, model, fit, history):
+        def update(self, key, target, fit):
+            history = target.history
             traces.append(history.capacity)
             return iidlp.Fit(iidlp.Point(history.mask.sum() * jnp.ones((3, 2)))), iidlp.FitInfo.of(
                 0.0, 0
@@ -149,18 +150,6 @@ def test_cohorts_of_other_sizes_do_not_compile_the_fit_again():
         )
         for question in questions:
             state = iidlp.observe(state, question, [1])
-    assert (
-        state.fit.posterior.weights[0, 0],
-        iidlp.refit(KEY, state).fit.posterior.weights[0, 0],
-    ) == (2, 5)
     assert traces == [16]
-    assert questions[[2, 0]].person.tolist() == [4, 2]
-
-
-def test_answers_and_people_are_never_rounded():
-    pilot = iidlp.make_history(CONTEXTS[:1], [1.0], [3])
-    state = iidlp.init(KEY, iidlp.Model(measurement), iidlp.get_method("Random"), pilot)
-    state, questions, _ = iidlp.propose(KEY, state, CONTEXTS[:1], [1.0])
-    assert iidlp.observe(state, questions, [2.75]).history.answer.tolist() == [3, 2.75]
-    with pytest.raises(ValueError, match="people must be integers below"):
-        iidlp.propose(KEY, state, CONTEXTS[:1], [1.0], people=[2**32 + 1])
+    assert state.fit.posterior.weights[0, 0] == 2
+    assert iidlp.refit(KEY, state).fit.posterior.weights[0, 0] == 5

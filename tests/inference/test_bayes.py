@@ -16,11 +16,12 @@ CONTEXTS, DESIGNS = np.random.default_rng(0).normal(size=(600, 3)), random_desig
 RISK_AVERSION = 0.6 + 0.5 * abs(CONTEXTS[:, 0]) - 0.3 * CONTEXTS[:, 1]
 CHANCES = choice_probabilities(1.5, RISK_AVERSION, DESIGNS)[:, 1]
 CHOICES = (np.random.default_rng(2).random(600) < CHANCES).astype(int)
+SHORT_FIT = jax.jit(iidlp.fit)
 
 
 def intervals(contexts=CONTEXTS, designs=DESIGNS, choices=CHOICES, mask=None):
     history = iidlp.make_history(contexts, designs, choices, mask=mask)
-    fit, info = iidlp.fit(KEY, iidlp.Model(), iidlp.Bayes(), history)
+    fit, info = SHORT_FIT(KEY, iidlp.Model(), iidlp.Bayes(), history)
     assert info.sampling.reliable
     return iidlp.credible_intervals(KEY, iidlp.Model(), fit.posterior, contexts[:200])
 
@@ -55,7 +56,7 @@ def test_awkward_histories_give_finite_intervals(case):
     else:
         mask = np.arange(600) < (case == "one answer")
     history = iidlp.make_history(contexts, DESIGNS, choices, mask=mask)
-    fit, _ = iidlp.fit(KEY, iidlp.Model(), iidlp.Bayes(), history)
+    fit, _ = SHORT_FIT(KEY, iidlp.Model(), iidlp.Bayes(), history)
     for median, lower, upper in iidlp.credible_intervals(
         KEY, iidlp.Model(), fit.posterior, contexts[:200]
     ).values():
@@ -141,7 +142,7 @@ def shared_growth(age, *, start, rise):
 
 @pytest.mark.parametrize("case", ["long", "short", "a shared parameter", "brief"])
 def test_random_effects_agree_with_their_exact_integral(case):
-    """People answer 1 to 9 times, so some are near the prior and some have several chunks."""
+    """People answer up to 9 times, so some are near the prior and some have several chunks."""
     random = np.random.default_rng(6)
     counts = 1 + np.arange(3, 15) % (3 if case == "brief" else 9)
     people = np.arange(12).repeat(counts)
@@ -169,10 +170,10 @@ def test_random_effects_agree_with_their_exact_integral(case):
     def summaries(mean, covariance):
         sd = np.sqrt(covariance[:, 0, 0])
         return np.c_[mean, np.log(sd), covariance[:, 0, 1] / sd][
-            :, : 3 + (model.behaviour is growth)
+            :, : 3 + (case != "a shared parameter")
         ]
 
-    mean, covariance = jax.tree.map(np.float64, moments(population.sample(KEY, 200_000)))
+    mean, covariance = jax.tree.map(np.float64, moments(population.sample(KEY, 400_000)))
     logs = np.zeros(len(mean))
     for own in (people == person for person in range(12)):
         x = np.c_[np.ones(own.sum()), ages[own]]
@@ -182,16 +183,16 @@ def test_random_effects_agree_with_their_exact_integral(case):
             np.sum(errors**2, 1) - np.sum(errors @ x * solved, 1) + np.log(np.linalg.det(total))
         ) / 2
     weights, exact = special.softmax(logs), summaries(mean, covariance)
-    centre = weights @ exact
-    sd = np.sqrt(weights @ (exact - centre) ** 2)
+    levels = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+    ends = np.quantile(exact, levels, axis=0, weights=weights, method="inverted_cdf")
 
     history = iidlp.make_history(None, ages, heights, people=people)
-    fit = jax.jit(iidlp.fit) if case == "short" else iidlp.fit
+    fit = SHORT_FIT if case == "short" else iidlp.fit
     result, info = fit(KEY, model, iidlp.Bayes(draws=1000), history)
     drawn = summaries(*jax.device_get(moments(result.posterior.latent_draws()[1])))
-    size = iidlp.convergence(drawn.reshape(4, 1000, -1)).bulk
-    error = np.sqrt(1 / size + weights @ weights)
+    below = drawn[:, None] < ends
+    size = iidlp.convergence(below.reshape(4, 1000, *ends.shape)).bulk
+    error = np.sqrt((levels * (1 - levels))[:, None] * (1 / size + weights @ weights))
     assert info.reliable
-    assert error.max() < 0.05
-    assert (abs(drawn.mean(0) - centre) / sd / error).max() < 4
-    np.testing.assert_allclose(drawn.std(0), sd, rtol=0.1)
+    assert error.max() < 0.03
+    assert (abs(below.mean(0) - levels[:, None]) / error).max() < 4

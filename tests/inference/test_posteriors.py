@@ -147,7 +147,9 @@ def test_public_draws_have_full_resolution():
     ids=["schedule", "line search", "chain"],
 )
 def test_any_optimiser_finds_the_least_squares_weights(settings):
-    learner = iidlp.MaximumLikelihood(batch_size=130, validation_fraction=0.0, **settings)
+    learner = iidlp.MaximumLikelihood(
+        batch_size=130, patience=50, validation_fraction=0.0, **settings
+    )
     expected = np.linalg.lstsq(INPUTS, READINGS)[0]
     np.testing.assert_allclose(posterior(learner, *LINEAR).weights.ravel(), expected, atol=0.02)
 

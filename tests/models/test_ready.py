@@ -47,7 +47,7 @@ def test_probabilities_match_formulas_written_apart(name):
 def test_default_priors_do_not_depend_on_the_currency(name):
     @jax.jit
     def predictions(model, history):
-        learnt = iidlp.Bayes(chains=1).init(KEY, model, history).posterior
+        learnt = iidlp.Bayes(chains=1).init(KEY, iidlp.Target.of(model, history)).posterior
         return iidlp.predict(KEY, model, learnt, history.context, history.design, draws=32)
 
     (_, model, dollars), (_, _, cents) = simulated(name), simulated(name, 100)
@@ -130,7 +130,7 @@ def test_a_prior_in_natural_units_is_the_typical_person_s_interval():
     behaviour = iidlp.with_lapse(iidlp.posted_price).with_priors(**ends)
     model = iidlp.Model(behaviour, iidlp.Structure(**dict.fromkeys(behaviour.parameters, "shared")))
     history = iidlp.make_history([[0.0]], [1000.0], [0], mask=[False])
-    prior = jax.jit(iidlp.Bayes(draws=1000).init)(KEY, model, history).posterior
+    prior = jax.jit(iidlp.Bayes(draws=1000).init)(KEY, iidlp.Target.of(model, history)).posterior
     found = iidlp.credible_intervals(KEY, model, prior, [[0.0]], draws=4000)
     for name, interval in ends.items():
         np.testing.assert_allclose(np.ravel(found[name][1:]), interval, rtol=0.1)

@@ -299,5 +299,5 @@ def test_without_declared_units_the_prior_follows_those_of_the_designs(constrain
     assert 0.3 < apart["valuation"] - centre["valuation"] < 3
     for unit in (1e-4, 1e5):
         scaled = at(jnp.ones(2), unit * prices)
-        assert scaled["valuation"] / unit == pytest.approx(apart["valuation"], abs=0.01)
-        assert scaled["sharpness"] * unit == pytest.approx(apart["sharpness"], rel=0.01)
+        assert scaled["valuation"] / unit == pytest.approx(apart["valuation"].item(), abs=0.01)
+        assert scaled["sharpness"] * unit == pytest.approx(apart["sharpness"].item(), rel=0.01)

@@ -21,6 +21,7 @@ _DRAWS = 100  # from each chain in one call, which is as long as an interrupt wa
 _PANEL_THINNING = 4
 _MOST_DENSE = 128  # latents. More get a diagonal mass matrix.
 _ACCEPTANCE = 0.85  # Chains wander into narrower places than they were tuned in.
+_STALLED, _SHRINKAGE = 0.5, 0.75  # Below this acceptance in one call, step sizes shrink so.
 _DENSE_STEP = 0.5
 _CENTRED_LENGTH = 2.9  # near half a turn, which overrelaxes (Adler, 1981)
 _GOOD_AUTOCORRELATION, _MOST_LENGTHENING = 5.0, 6.0
@@ -76,6 +77,12 @@ class Run:
         for _ in range(-(-draws // _DRAWS)):
             self._traces.append(
                 self._advance(self._stretch._replace(thinning=thinning or self.thinning))
+            )
+            # A chain that has wandered into a narrow place would otherwise stay there.
+            stalled = self._traces[-1].acceptance.mean(1, keepdims=True) < _STALLED
+            steps = self.chains.step_size
+            self.chains = self.chains._replace(
+                step_size=np.where(stalled, _SHRINKAGE * steps, steps)
             )
             # People's outputs are large, and only the latest are needed.
             self._traces[-2:-1] = [
