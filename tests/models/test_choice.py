@@ -63,7 +63,7 @@ def test_extreme_log_odds(odds):
 
 def test_rationality_is_positive_unless_unconstrained():
     raw = {"rationality": jnp.array(-3.0), "risk_aversion": jnp.array(-3.0)}
-    assert iidlp.mean_variance.constrain(raw)["rationality"] == pytest.approx(0.048587, 1e-4)
+    assert iidlp.mean_variance.constrain(raw)["rationality"] == pytest.approx(np.exp(-3), 1e-4)
     assert iidlp.mean_variance.unconstrained().constrain(raw)["rationality"] == -3
 
 

@@ -34,7 +34,7 @@ from iidlp.population.pilot import Pilot
 
 _FEW_ANSWERS = 10  # So few leave the posterior near the prior.
 _COLD_STAGES = 4  # A fit with this many stages of tempering is taken to start from nothing.
-_MOST_DOUBLINGS = 2  # of a trajectory's length, in further attempts
+_MOST_DOUBLINGS, _MOST_LENGTHENING = 7, 4  # of a further attempt's work, and of its trajectories
 _START_SHRINKAGE = 0.7  # Chains start this far from the prior's centre to one of its draws.
 
 # A long run:
@@ -73,7 +73,7 @@ class Bayes(Learner[ChainFit]):
     `propose`, and any fit under `jit` or `vmap`, makes a *short fit*, to choose designs with.
     Its chains go on from where the last one left them. If the evidence has more than doubled since
     then, the likelihood is tempered in, one doubling at a time. Chains that fail loose diagnostics
-    run again for twice as long.
+    run again for twice as long, and then for four times as long as that.
 
     Attributes:
         chains: How many chains.
@@ -131,9 +131,9 @@ class Bayes(Learner[ChainFit]):
         def stage(now: _Progress) -> _Progress:
             attempt = now.stages + 1 - stages  # below zero while tempering
             # Trajectories that are twice as long go four times as far as a random walk would.
-            longer = 1 << jnp.clip(attempt, 0, _MOST_DOUBLINGS)
-            thinning = jnp.where(stages < _COLD_STAGES, 1, 4) << jnp.maximum(attempt, 0)
-            thinning = jnp.where(attempt < 0, 0, thinning // longer)
+            effort = 1 << jnp.clip(2 * attempt - 1, 0, _MOST_DOUBLINGS)
+            longer = jnp.minimum(effort, _MOST_LENGTHENING)
+            thinning = jnp.where(stages < _COLD_STAGES, 1, 4) * effort // longer * (attempt >= 0)
             warmup = self.warmup * jnp.maximum(thinning, 1)
             stretch = Stretch(
                 power=2 ** (doublings * jnp.minimum(attempt, 0) / stages).astype(float),

@@ -34,9 +34,8 @@ class Levels:
         scale: Any other's is `scale` z.
         real_amplitude: The median of a real parameter's amplitude, which is lognormal.
         real_amplitude_scale: The standard deviation of its logarithm.
-        amplitude: Any other's amplitude is this times softplus(z) exp(`amplitude_tail` z).
-        amplitude_tail: A much heavier tail would let a few answers be fitted by making some people
-            deterministic, in a mode that traps a chain.
+        amplitude: Any other's amplitude is this times softplus(z). A heavier tail would let a few
+            answers be fitted by making some people deterministic, in a mode that traps a chain.
 
     >>> wide = iidlp.Hierarchical(levels=iidlp.Levels(scale=(3.0, 6.0)))
     >>> model = iidlp.Model(iidlp.posted_price, prior=wide)
@@ -47,7 +46,6 @@ class Levels:
     real_amplitude: float = 0.5
     real_amplitude_scale: tuple[float, float] = (0.8, 1.8)
     amplitude: tuple[float, float] = (0.28, 0.5)
-    amplitude_tail: float = 0.25
 
     def __post_init__(self) -> None:
         trees.require_scales(self, *vars(self))
@@ -83,9 +81,7 @@ class OutputPrior(NamedTuple):
             self._linear,
             settings.real_amplitude
             * jnp.exp(self._by_unit(settings.real_amplitude_scale) * latents),
-            self._by_unit(settings.amplitude)
-            * jax.nn.softplus(latents)
-            * jnp.exp(settings.amplitude_tail * latents),
+            self._by_unit(settings.amplitude) * jax.nn.softplus(latents),
         )
 
     @property

@@ -68,7 +68,7 @@ class IndexNetwork:
     steepness: float = 0.5
     steepness_scale: float = 0.7
     centre_scale: float = 0.7
-    sparsity: float = 0.05
+    sparsity: float = 0.02
 
     def __post_init__(self) -> None:
         trees.require_counts(self, "width")

@@ -41,7 +41,6 @@ _FORMAT_1_PRIOR = Hierarchical(
         real_amplitude=0.5,
         real_amplitude_scale=(0.8, 1.8),
         amplitude=(0.28, 0.5),
-        amplitude_tail=0.0,
     ),
     slopes=Slopes(scale=0.25, tail=1.5),
     network=IndexNetwork(
