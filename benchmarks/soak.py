@@ -34,13 +34,14 @@ MOST_PER_DOUBLING = 10  # compilations for each doubling of the study after its 
 MOST_SLOWDOWN = 3  # of the median `ask` in CPU time, from the study's second quarter to its last
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
+_SHARPNESS = 0.4  # known, since two answers a person hardly tell it, and refits would be long
 _SPEC = {
     "behaviour": "posted_price",
     "design": "price",
     "options": ["buy", "decline"],
     "person": "person",
     "context": ["x"],
-    "parameters": {"sharpness": "shared"},
+    "parameters": {"sharpness": _SHARPNESS},
 }
 
 
@@ -61,7 +62,7 @@ def periods(live: study.Study, respondents: int, questions: int) -> Iterator[dic
             work.append(1000 * (time.process_time() - used))
             if number == leaves_at:
                 break
-            buys = random.random() < special.expit(0.4 * (valuation - asked["price"]))
+            buys = random.random() < special.expit(_SHARPNESS * (valuation - asked["price"]))
             live.record(asked | {"answer": "buy" if buys else "decline"})
         if person % REFIT_EVERY == 0:
             began = time.perf_counter()

@@ -13,7 +13,7 @@ from .design.search.space import Space, portfolio_space
 from .design.selection.complementary import Complementary
 from .design.selection.rank import Rank, best_per_person
 from .design.stopping import Stopping
-from .inference.base import Feature, Fit, FitInfo, Learner
+from .inference.base import Feature, Fit, FitInfo, Learner, Sampling
 from .inference.diagnostics import convergence
 from .inference.fitting import SamplingWarning, fit
 from .inference.mcmc.bayes import Bayes
@@ -139,6 +139,7 @@ __all__ = [
     "Rank",
     "Recipe",
     "Samples",
+    "Sampling",
     "SamplingWarning",
     "ScoreAndSelect",
     "Search",

@@ -6,6 +6,8 @@ programs that were used last, up to a total size for the whole process.
 """
 
 import collections
+import concurrent.futures
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -117,6 +119,19 @@ def jit(
         return program.function(*args, **kwargs)
 
     return bounded
+
+
+def threads(count: int) -> concurrent.futures.ThreadPoolExecutor:
+    """A pool whose threads have the caller's precision and device, which JAX keeps by thread."""
+    settings = jax.enable_x64.value, jax.default_device.value
+    entered = threading.local()
+
+    def inherit() -> None:
+        entered.contexts = contextlib.ExitStack()
+        entered.contexts.enter_context(jax.enable_x64(settings[0]))
+        entered.contexts.enter_context(jax.default_device(settings[1]))
+
+    return concurrent.futures.ThreadPoolExecutor(count, initializer=inherit)
 
 
 def transforming() -> bool:

@@ -27,6 +27,7 @@ class Status(enum.IntFlag):
     UNSCALED = 128
     NON_FINITE_DESIGN = 256
     UNRECORDED = 512
+    MISFIT_LAYOUT = 1024
 
 
 _REASONS = {
@@ -41,6 +42,7 @@ _REASONS = {
         "the paper's fits need inputs of order one: standardise the contexts and use "
         "Behaviour.scaled_to, or fit with Bayes as auto does"
     ),
+    Status.MISFIT_LAYOUT: "the learner's layout was sized for another history: leave it as None",
     Status.NON_FINITE_DESIGN: "the policy returned a design that is not finite",
     Status.UNRECORDED: "the policy chose a design that is no candidate, so no answer is on record",
 }

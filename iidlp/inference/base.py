@@ -72,6 +72,10 @@ class Sampling(struct.PyTreeNode):
 
     A short fit, which serves to choose designs, has no sample sizes. Its R-hat is averaged over
     people, and its limits are loose.
+
+    >>> chains = iidlp.Sampling(reliable=False, r_hat=1.5, acceptance=0.8, divergence=0.0)
+    >>> bool(iidlp.FitInfo.of(0.5, 100).replace(sampling=chains).reliable)
+    False
     """
 
     reliable: Array  # [], whether the other fields are within their limits

@@ -46,7 +46,7 @@ def warn_for_sampling(info: FitInfo | None) -> None:
         return
     advice = "check the behaviour, the answers' coding and the prior"
     if not info.replace(credible=None).reliable:
-        searched = "raise Newton.max_steps or Newton.points, or see fit.likelihood.limits"
+        searched = "let it search longer, as by Newton's max_steps and points, and see its limits"
         advice = "raise Bayes.max_attempts" if info.sampling else searched
     warnings.warn(f"{', and '.join(found)}: {advice}", SamplingWarning, stacklevel=3)
 

@@ -105,8 +105,21 @@ class Panel(NamedTuple):
         """Of each chunk's answers, given its hidden parameters [chunks]."""
         one = functools.partial(answers.log_likelihood, behaviour)
         hidden = jax.tree.map(lambda x: repeat(jnp.moveaxis(x, 0, -1), len(self.live)), hidden)
+        # Padding repeats a row, which in an empty history may have no finite gradient.
+        hidden = jax.tree.map(self._ignoring_padding, hidden)
         each = jax.vmap(jax.vmap(one, -1))(hidden, self.design, self.answer)
         return sum_axis(jnp.where(self.live, each, 0), 0)
+
+    def holds(self, history: History, layout: Layout) -> Array:
+        """Whether this one block has all of the history's answers, as `layout` says it does."""
+        own = (
+            self.seat == jnp.arange(layout.chunks) if layout.one_each else self.seat < layout.people
+        )
+        return (self.live.sum() == history.mask.sum()) & own.all(where=self.live[0])
+
+    def _ignoring_padding(self, values: Array) -> Array:
+        live = jnp.expand_dims(self.live, range(1, values.ndim - 1))
+        return jnp.where(live, values, jax.lax.stop_gradient(values))
 
 
 def arrange(history: History, layout: Layout) -> Panel:

@@ -100,7 +100,7 @@ class Scaling(struct.PyTreeNode):
 
         Priors give each of more features a smaller weight, so the old ones are made larger.
         """
-        growth, at = (1 + len(places) / len(self.centre)) ** 0.5, jnp.array(places)
+        growth, at = (1 + len(places) / max(len(self.centre), 1)) ** 0.5, jnp.array(places)
         centre, scale = jnp.insert(self.centre, at, 0), jnp.insert(self.scale / growth, at, 0)
         return self.replace(centre=centre, scale=scale, farthest=self.farthest * growth)
 

@@ -6,7 +6,7 @@ import pytest
 
 import iidlp
 from iidlp.design.criteria import random_scores
-from tests.helpers import KEY, SMALL_MODEL, Linear, measurement, random_designs, small_recipe
+from tests.helpers import KEY, SMALL_MODEL, Linear, random_designs, small_recipe
 
 CONTEXTS, CANDIDATES = np.random.default_rng(0).normal(size=(4, 3)), random_designs(0, 5)
 ANSWERS = np.array([0, 1, 1, 0])

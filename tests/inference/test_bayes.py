@@ -10,7 +10,8 @@ import iidlp
 from iidlp.inference.mcmc import chains as markov
 from iidlp.inference.mcmc import monitoring
 from iidlp.inference.predictive import summarise
-from tests.helpers import KEY, Linear, choice_probabilities, random_designs, threshold
+from iidlp.models.panel import Layout
+from tests.helpers import KEY, Linear, choice_probabilities, measurement, random_designs, threshold
 
 CONTEXTS, DESIGNS = np.random.default_rng(0).normal(size=(600, 3)), random_designs(1, 600)
 RISK_AVERSION = 0.6 + 0.5 * abs(CONTEXTS[:, 0]) - 0.3 * CONTEXTS[:, 1]
@@ -196,3 +197,38 @@ def test_random_effects_agree_with_their_exact_integral(case):
     assert info.reliable
     assert error.max() < 0.03
     assert (abs(below.mean(0) - levels[:, None]) / error).max() < 4
+
+
+def test_a_narrow_mode_that_is_far_better_is_kept():
+    chains = jax.vmap(markov.Chain.at)(jnp.arange(4.0)[:, None], jnp.zeros((4, 0, 0)))._replace(
+        neg_log_likelihood=jnp.array([100.0, 600, 601, 602]),
+        step_size=jnp.array([0.02, 0.2, 0.2, 0.2])[:, None],
+    )
+    assert markov.restart_stuck(chains).latents.ravel().tolist() == [0, 1, 2, 3]
+
+
+def test_an_empty_history_needs_no_likelihood_and_a_layout_must_hold_the_answers():
+    @iidlp.behaviour(level=iidlp.real)
+    def logarithmic(price, *, level):
+        return distrax.Bernoulli(logits=level * jnp.log(price))
+
+    model = iidlp.Model(logarithmic, prior={"level": distrax.Normal(0.0, 1.0)}, individual="level")
+    learner = iidlp.Bayes(layout=Layout(width=1, chunks=4, people=4))
+    empty = iidlp.empty_history(model, design=1.0, capacity=8)
+    fit, info = SHORT_FIT(KEY, model, learner, empty)
+    assert info.status == 0
+    assert info.reliable
+    assert np.isfinite(fit.chains.curvature).all()
+    full = iidlp.make_history(None, np.ones(8), np.zeros(8, int))
+    assert SHORT_FIT(KEY, model, learner, full)[1].status == iidlp.Status.MISFIT_LAYOUT
+
+
+def test_a_long_run_of_one_chain_works_in_double_precision():
+    model = iidlp.Model(measurement, prior={"level": distrax.Normal(0.0, 1.0)})
+    with jax.enable_x64():
+        history = iidlp.make_history(None, [1.0, 1.0, 1.0], [1.0, 2.0, 3.0])
+        fit, info = iidlp.fit(KEY, model, iidlp.Bayes(chains=1), history)
+        levels = np.asarray(iidlp.draw_hidden(KEY, model, fit.posterior, count=2000)["level"])
+    assert info.reliable
+    assert levels.dtype == np.float64
+    assert (levels.mean(), levels.std()) == pytest.approx((1.5, 0.5), abs=0.06)

@@ -1,6 +1,5 @@
 """The recommended learner: Markov chains that are short to choose designs, and long to report."""
 
-import concurrent.futures
 import functools
 import itertools
 import math
@@ -34,11 +33,12 @@ from iidlp.population.pilot import Pilot
 
 _FEW_ANSWERS = 10  # So few leave the posterior near the prior.
 _COLD_STAGES = 4  # A fit with this many stages of tempering is taken to start from nothing.
-_MOST_DOUBLINGS, _MOST_LENGTHENING = 7, 4  # of a further attempt's work, and of its trajectories
+_MOST_SHORT_ATTEMPTS = 4
+_MOST_LENGTHENING = 4  # of a further attempt's trajectories
 _START_SHRINKAGE = 0.7  # Chains start this far from the prior's centre to one of its draws.
 
 # A long run:
-_LEAST_DRAWS = 500  # stored from each chain
+_LEAST_DRAWS = 2000  # stored from up to four chains together
 _WINDOWS = 100, 200  # draws, from which the tuning is estimated in turn
 _BUDGET = 4000  # draws in each chain, before thinning to those stored, for each attempt
 _GROWTH = 1.3, 2.5  # The run grows by a factor between these from one check to the next.
@@ -81,8 +81,8 @@ class Bayes(Learner[ChainFit]):
         leapfrog_steps: Gradients per iteration. A long run takes up to six times as many.
         warmup: Tuning iterations before each stretch of a short fit. A long run's is in proportion.
         max_r_hat: The limit on `Sampling.r_hat`. That of a long run is at most 1.01.
-        max_attempts: The budget: the most stretches of a short fit, and in a long run so many
-            times 4,000 iterations of each chain, or 16,000 sweeps with random effects.
+        max_attempts: The budget: the most stretches of a short fit, up to 4, and in a long run so
+            many times 4,000 iterations of each chain, or 16,000 sweeps with random effects.
         pilot: An earlier fit to take as the prior, in place of the model's.
         layout: How answers are arranged by person. `iidlp.fit` sets it to suit the history.
 
@@ -127,11 +127,12 @@ class Bayes(Learner[ChainFit]):
         doublings = _doublings(stream, density, chains, count - fit.seen, fit.seen)
         stages = jnp.maximum(jnp.ceil(doublings - 1e-3), 1).astype(jnp.int32)
         sweeps = chains.step_size.shape[1]  # in an iteration
+        attempts = min(self.max_attempts, _MOST_SHORT_ATTEMPTS)
 
         def stage(now: _Progress) -> _Progress:
             attempt = now.stages + 1 - stages  # below zero while tempering
             # Trajectories that are twice as long go four times as far as a random walk would.
-            effort = 1 << jnp.clip(2 * attempt - 1, 0, _MOST_DOUBLINGS)
+            effort = 1 << jnp.maximum(2 * attempt - 1, 0)
             longer = jnp.minimum(effort, _MOST_LENGTHENING)
             thinning = jnp.where(stages < _COLD_STAGES, 1, 4) * effort // longer * (attempt >= 0)
             warmup = self.warmup * jnp.maximum(thinning, 1)
@@ -157,7 +158,7 @@ class Bayes(Learner[ChainFit]):
             return _Progress(now.stages + 1, iterations, chains, trace.latents, sampling)
 
         done = jax.lax.while_loop(
-            lambda now: ~now.sampling.reliable & (now.stages < stages - 1 + self.max_attempts),
+            lambda now: ~now.sampling.reliable & (now.stages < stages - 1 + attempts),
             stage,
             _Progress(
                 stages=jnp.int32(0),
@@ -168,7 +169,8 @@ class Bayes(Learner[ChainFit]):
             ),
         )
         loss = done.chains.neg_log_likelihood.mean() / jnp.maximum(count, 1)
-        info = FitInfo.of(loss, done.iterations).replace(sampling=done.sampling)
+        info = FitInfo.of(loss, done.iterations)
+        info = info.replace(sampling=done.sampling, status=info.status | density.status)
         posterior = target.posterior(jax.lax.collapse(done.latents, 0, 2))
         return ChainFit(posterior, done.chains, count), info
 
@@ -176,11 +178,15 @@ class Bayes(Learner[ChainFit]):
         self, key: Key, model: Model, history: History, start: ChainFit | None = None
     ) -> Iterator[tuple[ChainFit, FitInfo]]:
         """Ever longer runs. They start from the prior, so that their agreement means something."""
-        kept, count = max(self.draws, _LEAST_DRAWS), int(np.sum(history.mask))
-        with concurrent.futures.ThreadPoolExecutor(1) as helper:  # It compiles on another core.
+        kept, count = (
+            max(self.draws, -(-_LEAST_DRAWS // min(self.chains, 4))),
+            int(np.sum(history.mask)),
+        )
+        with compiling.threads(1) as helper:  # It compiles on another core.
             checked = helper.submit(_check_history, model.behaviour, history)
-            target, density, chains, stream = _prepare(key, self, model, history)
+            target, density, chains, stream, arranged = _prepare(key, self, model, history)
             raise_for_status(checked.result())
+            raise_for_status(arranged)
             run, warmup = Run(stream, density, chains, self.leapfrog_steps), 3 * self.warmup
             helper.submit(run.rehearse)
             helper.submit(_rehearse, target, (self.chains, kept, target.population.size))
@@ -234,12 +240,13 @@ class Bayes(Learner[ChainFit]):
 @functools.partial(compiling.jit, hasty=True)
 def _prepare(
     key: Key, learner: Bayes, model: Model, history: History
-) -> tuple[Target, Density, Chain, Stream]:
+) -> tuple[Target, Density, Chain, Stream, Array]:
     target = Target.of(model, history).under(learner.pilot)
     (key, stream_key), population = jax.random.split(key), target.population
     stream = Stream.of(stream_key)
     chains = learner._start(stream.at(0), target, population.sample(key, learner.chains))
-    return target, learner._density(target), chains, stream.at(1)
+    density = learner._density(target)
+    return target, density, chains, stream.at(1), density.status
 
 
 @functools.partial(compiling.jit, hasty=True)

@@ -179,4 +179,5 @@ def restart_stuck(chains: Chain) -> Chain:
         typical = jnp.where(loss[typical] > loss.min() + margin, jnp.argmin(loss), typical)
     poor = loss > loss[typical] + margin
     narrow = jnp.any(chains.step_size < _NARROW_MODE * chains.step_size[typical], 1)
+    narrow &= loss > loss[typical] - 4 * margin  # Such a lead is no overfitting, but a better mode.
     return trees.take(chains, jnp.where(poor | narrow, typical, jnp.arange(len(loss))))

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from iidlp.base import rows, trees
+from iidlp.base.status import Status, flag
 from iidlp.base.streams import Stream
 from iidlp.base.types import Array, Scalar, Tree
 from iidlp.inference.mcmc.guides import Guide
@@ -62,6 +63,11 @@ class Density(struct.PyTreeNode):
 
     behaviour: Behaviour
     population: Population
+
+    @property
+    def status(self) -> Array:
+        """The `Status` of the arrangement."""
+        return jnp.int32(0)
 
     def people(self, latents: Array, scores: Array) -> People:
         """People with these `scores`, whose log-likelihoods are yet to be found."""
@@ -128,6 +134,7 @@ class PanelDensity(Density):
     firsts: Array | None  # [N], each person's first chunk; None if everyone has just their own
     answered: Array  # [N], false for padding
     steady: Array  # [], whether everyone has one context
+    whole: Array  # [], whether the layout held every answer
 
     @classmethod
     def of(cls, target: Target, layout: Layout) -> "PanelDensity":
@@ -139,11 +146,23 @@ class PanelDensity(Density):
         answered, firsts = firsts < layout.chunks, firsts % layout.chunks
         steady = jnp.all(panel.context == panel.context[firsts[panel.seat]], where=live[:, None])
         parts = panel, population.features(panel.context), None if layout.one_each else firsts
-        return cls(target.model.behaviour, population, *parts, answered, steady)
+        return cls(
+            target.model.behaviour,
+            population,
+            *parts,
+            answered,
+            steady,
+            panel.holds(target.history, layout),
+        )
 
     def people(self, latents: Array, scores: Array) -> People:
         """People with these `scores`."""
         return People(scores, jnp.zeros(scores.shape[1]), self.placement(latents)[0])
+
+    @property
+    def status(self) -> Array:
+        """A fault, if the layout was sized for another history."""
+        return flag(~self.whole, Status.MISFIT_LAYOUT)
 
     def log_likelihood(self, typical: Array, effects: Array) -> Array:
         """Of each person's answers [N], from outputs [P, chunks] and random effects [E, N]."""

@@ -1,6 +1,5 @@
 """Chains that go on until their draws are fit to report. The host drives them, side by side."""
 
-import concurrent.futures
 import functools
 
 import jax
@@ -173,7 +172,7 @@ class Run:
             if jax.default_backend() == "cpu"
             else [slice(count)]
         )
-        with concurrent.futures.ThreadPoolExecutor(len(parts)) as pool:
+        with compiling.threads(len(parts)) as pool:
             results = [advance(parts.pop(0))] if self._calls == 1 else []  # That one compiles.
             results += pool.map(advance, parts)
         self.chains, trace = jax.tree.map(lambda *parts: np.concatenate(parts), *results)

@@ -56,7 +56,7 @@ def split_r_hat(values: Array) -> Array:
     half = values.shape[1] // 2
     halves = jnp.concatenate([values[:, :half], values[:, -half:]])
     within, between = halves.var(1, ddof=1).mean(0), halves.mean(1).var(0, ddof=1)
-    return jnp.sqrt((half - 1) / half + between / within)
+    return jnp.sqrt((half - 1) / half + jnp.where(between == 0, 0, between / within))
 
 
 def _outputs(target: Target, latents: Array) -> tuple[Array, Array]:
