@@ -25,6 +25,7 @@ from iidlp import study
 _RULES = flags.DEFINE_list("rules", ["adaptive", "population"], "The rules to run.")
 _RESPONDENTS = flags.DEFINE_integer("respondents", 3000, "How many people arrive.", lower_bound=200)
 _QUESTIONS = flags.DEFINE_integer("questions", 2, "For a respondent who stays.", lower_bound=1)
+_INFERENCE = flags.DEFINE_enum("inference", "auto", ["auto", "newton"], "The spec's learner.")
 _WORKDIR = flags.DEFINE_string("workdir", "soak", "Where the results go.")
 
 REFIT_EVERY = 50  # respondents
@@ -83,13 +84,13 @@ def periods(live: study.Study, respondents: int, questions: int) -> Iterator[dic
             waits, work = [], []
 
 
-def soak(rule: str, respondents: int, questions: int, results: Path) -> None:
+def soak(rule: str, respondents: int, questions: int, inference: str, results: Path) -> None:
     """Runs one study, and rewrites `results` after each refit."""
     jax.config.update("jax_enable_compilation_cache", False)
     with tempfile.TemporaryDirectory() as folder:
         live = study.Study.create(
             Path(folder, "soak.db"),
-            spec=_SPEC,
+            spec=_SPEC | {"inference": inference},
             people=pd.DataFrame({"person": [1, 2], "x": [-1, 1]}),
             questions=pd.DataFrame({"price": np.linspace(2, 50, 97)}),
             rule=rule,
@@ -129,7 +130,8 @@ def main(argv: list[str]) -> int:
         with concurrent.futures.ProcessPoolExecutor(
             1, multiprocessing.get_context("spawn")
         ) as pool:
-            pool.submit(soak, rule, _RESPONDENTS.value, _QUESTIONS.value, results).result()
+            settings = _RESPONDENTS.value, _QUESTIONS.value, _INFERENCE.value
+            pool.submit(soak, rule, *settings, results).result()
         rows = pd.read_csv(results)
         shown = [n.bit_count() == 1 or n == len(rows) for n in range(1, len(rows) + 1)]
         print(
