@@ -16,6 +16,7 @@ CPU_MEMORY = 2 * 2**20
 """Default bytes per block on a CPU, where a block that leaves the cache is slower."""
 ACCELERATOR_MEMORY = 2**30
 """Default bytes per block elsewhere, where small blocks leave the device idle."""
+_FOLDS = 5
 
 
 def block_size(count: int, item_bytes: int, memory: int | None) -> int:
@@ -62,6 +63,15 @@ def sum_axis(terms: Array, axis: int) -> Array:
     if jax.default_backend() != "cpu" or terms.dtype.kind != "f":
         return terms.sum(axis)
     return jnp.tensordot(terms, jnp.ones(terms.shape[axis], terms.dtype), (axis, 0))
+
+
+def largest(values: Array) -> Array:
+    """The maximum of a vector. On a CPU it is folded first, since XLA's own takes one at a time."""
+    while jax.default_backend() == "cpu" and (count := len(values)) > 4 * _FOLDS:
+        size = -(-count // _FOLDS)
+        parts = (values[min(part * size, count - size) :][:size] for part in range(_FOLDS))
+        values = functools.reduce(jnp.maximum, parts)
+    return values.max()
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))

@@ -76,6 +76,6 @@ def predictive_nll(behaviour: Behaviour, draws: Hidden, designs: Design, answers
 def log_mean(log_likelihoods: Array) -> Array:
     """Log p(y): the logarithm of the mean likelihood over draws."""
     chex.assert_rank(log_likelihoods, 1)
-    top = jax.lax.stop_gradient(jnp.nan_to_num(log_likelihoods.max(), neginf=0))
+    top = jnp.nan_to_num(blocks.largest(jax.lax.stop_gradient(log_likelihoods)), neginf=0)
     value = top + jnp.log(blocks.sum_axis(jnp.exp(log_likelihoods - top), 0) / len(log_likelihoods))
     return jnp.where(value < answer_kinds.IMPOSSIBLE / 2, -jnp.inf, value)

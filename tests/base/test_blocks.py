@@ -30,3 +30,8 @@ def test_an_accelerator_gets_larger_blocks(monkeypatch):
     on_cpu = blocks.block_size(2**20, 2**12, blocks.CPU_MEMORY)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     assert blocks.block_size(2**20, 2**12, None) > 100 * on_cpu
+
+
+@pytest.mark.parametrize("count", [1, 21, 104, 503])
+def test_the_largest_is_found_wherever_it_stands(count):
+    assert np.all(jax.jit(jax.vmap(blocks.largest))(np.eye(count)) == 1)
