@@ -138,9 +138,8 @@ def test_cohorts_of_other_sizes_do_not_compile_the_fit_again():
         def update(self, key, target, fit):
             history = target.history
             traces.append(history.capacity)
-            return iidlp.Fit(iidlp.Point(history.mask.sum() * jnp.ones((3, 2)))), iidlp.FitInfo.of(
-                0.0, 0
-            )
+            counted = iidlp.Point(history.mask.sum() * jnp.ones((3, 2)))
+            return fit.replace(posterior=counted), iidlp.FitInfo.of(0.0, 0)
 
     model, method = iidlp.Model(network=Linear(2)), iidlp.Method(Counted(), random_scores)
     state = iidlp.init(KEY, model, method, start().history)
