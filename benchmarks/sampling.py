@@ -59,16 +59,14 @@ def main(argv: list[str]) -> None:
     """Prints a row for each fit."""
     if len(argv) != 2:
         raise app.UsageError("name the yardstick's folder, and nothing else")
-    rows = []
-    for data in _DATA.value:
-        peers = ["gibbs", *["nuts"] * (_NUTS.value and data == "swiss")]
-        for sampler, seed in [(peer, 0) for peer in peers] + [
-            ("iidlp", n) for n in range(_SEEDS.value)
-        ]:
-            context = multiprocessing.get_context("spawn")
-            with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
-                result = pool.submit(measure, argv[1], data, sampler, seed).result()
-            rows.append((data, sampler, seed, *result, result[1] / result[0]))
+    rows, fits = [], [("gibbs", 0), *(("iidlp", seed) for seed in range(_SEEDS.value))]
+    plan = [(data, *fit) for data in _DATA.value for fit in fits]
+    for data, sampler, seed in plan + [("swiss", "nuts", 0)] * _NUTS.value:
+        context = multiprocessing.get_context("spawn")
+        with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+            result = pool.submit(measure, argv[1], data, sampler, seed).result()
+        rows.append((data, sampler, seed, *result, result[1] / result[0]))
+        print(*rows[-1], file=sys.stderr)
     columns = ["data", "sampler", "seed", "seconds", "least ESS", "R-hat", "ESS a second"]
     print(pd.DataFrame(rows, columns=columns).round(3).to_markdown(index=False))
 

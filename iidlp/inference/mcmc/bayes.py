@@ -194,10 +194,10 @@ class Bayes(Learner[ChainFit]):
                 run.warm_up(0.5**stage, warmup)
         run.warm_up(1.0, 4 * warmup)
         resumable = run.chains  # Short fits have a diagonal mass matrix, as these still do.
+        budget = self.max_attempts * _BUDGET * run.thinning
         for draws in _WINDOWS if run.guided or run.dense else ():
             run.sample(draws, thinning=-(-run.thinning // 2))
             run.tune(warmup * run.thinning)
-        budget = self.max_attempts * _BUDGET * run.thinning
         wanted = kept
         for number in itertools.count():
             run.sample(wanted - run.draws)

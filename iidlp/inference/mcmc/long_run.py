@@ -17,7 +17,7 @@ from iidlp.inference.mcmc.guides import Guide
 from iidlp.inference.mcmc.integrated import IntegratedDensity
 
 _DRAWS = 100  # from each chain in one call, which is as long as an interrupt waits
-_PANEL_THINNING = 4
+_PANEL_THINNING = 4  # or one less if most sweeps are non-centred, which cost and achieve more
 _MOST_DENSE = 128  # latents. More get a diagonal mass matrix.
 _ACCEPTANCE = 0.85  # Chains wander into narrower places than they were tuned in.
 _STALLED, _SHRINKAGE = 0.5, 0.75  # Below this acceptance in one call, step sizes shrink so.
@@ -102,7 +102,7 @@ class Run:
             )
             costs = _SWEEP_COST + (steps + 1) * [1, self._centred_cost]
             share = tuning.non_centred_share(np.square(trace.jumps).mean((0, 1)), variance, costs)
-            stretch = stretch._replace(non_centred=share)
+            stretch = stretch._replace(non_centred=share, thinning=_PANEL_THINNING - (share > 0.5))
         if self.dense:
             self._mixing = tuning.inverse_root(tuning.curvature(np.swapaxes(trace.gradients, 1, 2)))
             first = tuning.length(variance, np.sum(self._mixing[:, 0] ** 2, -1).mean(0))
