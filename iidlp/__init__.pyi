@@ -69,6 +69,7 @@ from .population.regression.base import Levels
 from .population.regression.index_network import IndexNetwork
 from .population.regression.rescaled import Tensors
 from .population.regression.structured import Slopes
+from .simulation.checkpoint import Checkpoint
 from .simulation.evaluation import BayesEvaluator, Evaluator, Metrics
 from .simulation.experiment import Experiment, run_experiment
 from .simulation.policy_bounds import score_policy
@@ -88,6 +89,7 @@ __all__ = [
     "Belief",
     "Between",
     "Bounds",
+    "Checkpoint",
     "Complementary",
     "Constraint",
     "Criterion",

@@ -6,16 +6,19 @@ from pathlib import Path
 from iidlp.cli import configuration, runtime
 from iidlp.cli.hosts import joined
 from iidlp.sweep import work_folder
-from iidlp.sweep.config import DEFAULTS, meanings
+from iidlp.sweep.config import DEFAULTS, is_argument, meanings
 from iidlp.sweep.report.outputs import write_report
 from iidlp.sweep.run.devices import Placement
 from iidlp.sweep.run.sweep import gather, run_sweep
 
 
-def field_flags() -> dict[str, str]:
-    """The help of every `--config.FIELD`."""
+def field_flags(arguments: Sequence[str] = ()) -> dict[str, str]:
+    """The help of every `--config.FIELD`, with the plug-ins' parameters that `arguments` set."""
     meaning = meanings()
-    return {f"config.{k}": f"{meaning[k]} By default {value!r}." for k, value in DEFAULTS.items()}
+    helps = {name: f"{meaning[name]} By default {value!r}." for name, value in DEFAULTS.items()}
+    named = (one.lstrip("-").partition("=")[0].removeprefix("config.") for one in arguments)
+    helps |= dict.fromkeys(filter(is_argument, named), "A parameter of your own code.")
+    return {f"config.{name}": text for name, text in helps.items()}
 
 
 def run(
@@ -32,6 +35,9 @@ def run(
     **given: str,
 ) -> int:
     """Compares design methods, and leaves results, a table and figures in a work folder.
+
+    Each parameter of your own code is a field too: method.NAME for a method's, and likewise
+    setting.NAME, model.NAME, network.NAME, evaluator.NAME and metric.NAME.
 
     Args:
         workdir: The work folder. By default one under runs/.
@@ -60,11 +66,21 @@ def run(
     return int(bool(failures))
 
 
-def report(folder: str, *, baseline: str = "") -> None:
+def report(
+    folder: str,
+    *,
+    baseline: str = "",
+    show: Sequence[str] = (),
+    against: str = "",
+    spread: str = "",
+) -> None:
     """Redraws a work folder's table and figures from its results.csv.
 
     Args:
         folder: The work folder.
         baseline: The method to take differences from.
+        show: The columns to table and plot, each NAME, NAME:higher or NAME:lower for the better.
+        against: A column to plot them against, such as seconds, as well as the period.
+        spread: The spread over seeds to show, sd or se.
     """
-    print(write_report(Path(folder).expanduser(), baseline))
+    print(write_report(Path(folder).expanduser(), baseline, show, against, spread))

@@ -18,14 +18,32 @@ Fields: TypeAlias = dict[str, Value]
 Axes: TypeAlias = Mapping[str, Sequence[Value]]
 """The values of each swept field."""
 
-GRID = ("methods", "settings", "seeds", "first_seed", "baseline")
+GRID = ("methods", "settings", "seeds", "first_seed", "baseline", "show", "against", "spread")
 """Fields that say which runs to make and how to report them, and change no run's result."""
-SCORING = ("evaluator", "first_scored", "contrastive")
-"""Fields that change how a run is scored, but not which answers it collects."""
-PLUGINS = ("methods", "settings", "model", "behaviour", "network", "evaluator")
+ROLES = {
+    "method": "methods",
+    "setting": "settings",
+    "model": "model",
+    "network": "network",
+    "evaluator": "evaluator",
+    "metric": "metrics",
+}
+"""The field `ROLE.NAME` sets a parameter of the plug-ins that the role's own field names."""
+PLUGINS = (*ROLES.values(), "behaviour")
 """Fields that may name the user's code as `module:name`."""
-ADDED = ("individual", "model", "world.fixed_candidates", "world.random_effect", "world.stay")
+ADDED = (
+    *("individual", "metrics", "model"),
+    *("world.fixed_candidates", "world.random_effect", "world.stay"),
+)
 """Fields that the first release lacked. At their defaults they leave a folder's name as it was."""
+USUAL_PERIODS = 15
+"""The length of a run, unless the configuration or the setting gives another."""
+
+
+def is_argument(field: str) -> bool:
+    """Whether `field` sets a parameter of a plug-in, as `method.temperature` does."""
+    role, _, name = field.partition(".")
+    return role in ROLES and bool(name)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -212,16 +230,20 @@ class Config:
         settings: The worlds to compare them in: A to E, streams in the data folder or module:name.
         seeds: How many seeds.
         first_seed: The lowest seed.
-        periods: Periods in each run.
+        periods: Periods in each run. 0 is the setting's own number if it has one, or else 15.
         questions: Questions for each respondent in a period.
         data: A folder of recorded streams, in which setting X is X.npz.
-        evaluator: The learner that scores the answers: bayes, mle, published or module:name.
+        evaluator: The learner that scores the answers: bayes, mle, published, none or module:name.
+        metrics: Your own metrics, each a function (key, checkpoint) as module:name.
         first_scored: The first period to score.
         contrastive: Contrastive draws for the columns spce and snmc. 0 leaves those out.
         optimise: Whether methods with a posterior search for designs, in place of the candidates.
         min_gain: Methods with a posterior stop below this many nats per answer. 0 never stops.
         budget: The most questions to ask in a run. 0 is no limit.
         baseline: The method that paired differences are taken from.
+        show: The columns to table and plot, each NAME, NAME:higher or NAME:lower for the better.
+        against: A column to plot them against, such as seconds, as well as the period.
+        spread: The spread over seeds to show, sd or se. Empty is se for spce and snmc, or else sd.
         model: Your own Model as module:name, in place of behaviour, network and individual.
         behaviour: The likelihood: a ready one, such as mean_variance, or module:name.
         individual: The parameters that have a random effect for each respondent, as a,b.
@@ -240,16 +262,20 @@ class Config:
     settings: tuple[str, ...] = ("A",)
     seeds: int = 3
     first_seed: int = 0
-    periods: int = 15
+    periods: int = 0
     questions: int = 1
     data: str = ""
     evaluator: str = "bayes"
+    metrics: tuple[str, ...] = ()
     first_scored: int = 1
     contrastive: int = 0
     optimise: bool = False
     min_gain: float = 0.0
     budget: int = 0
     baseline: str = ""
+    show: tuple[str, ...] = ()
+    against: str = ""
+    spread: str = ""
     model: str = ""
     behaviour: str = "mean_variance"
     individual: str = ""
@@ -276,8 +302,9 @@ class Config:
         """The configuration that has these values, and the defaults for any others."""
         sections: dict[str, Fields] = {"": {}}
         for name, value in fields.items():
-            section, _, field = name.rpartition(".")
-            sections.setdefault(section, {})[field] = value
+            if not is_argument(name):
+                section, _, field = name.rpartition(".")
+                sections.setdefault(section, {})[field] = value
         return msgspec.convert({**sections.pop(""), **sections}, cls)
 
 

@@ -1,7 +1,7 @@
 """`results.csv`, which has a row for each run and period: writing, reading and checking it."""
 
 import csv
-import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,14 +9,10 @@ import numpy as np
 import pandas as pd
 
 from iidlp.host import files
-from iidlp.sweep import work_folder
-from iidlp.sweep.config import DEFAULTS
+from iidlp.sweep import columns, work_folder
+from iidlp.sweep.columns import REQUIRED
 
-_REQUIRED = ("setting", "method", "seed", "period", "nll", "seconds")
-_NUMERIC = re.compile(
-    "^(seed|period|nll|excess_nll|seconds|answers|spce|snmc|saturated|unmixed)$"
-    "|^(mse|person_mse|coverage|width)_"
-)
+_MISSING = ("", "na", "nan")  # as pandas, R and NumPy write it
 
 
 def write_results(results: pd.DataFrame, workdir: Path) -> None:
@@ -35,12 +31,20 @@ def read_results(workdir: Path) -> pd.DataFrame:
             raise ValueError(f"{path}, line {wrong.idxmax()}: {fault}")
 
     refuse((results[["setting", "method"]] == "").any(axis=1), "no setting or no method")
-    for name in filter(_NUMERIC.match, results.columns):
+    runs = run_columns(results)
+    for name in results.columns.drop([name for name in runs if name != "seed"]):
         cells, numbers = results[name], pd.to_numeric(results[name], errors="coerce")
-        wrong = ~np.isfinite(numbers) if name in _REQUIRED else numbers.isna() & (cells != "")
+        given = ~cells.str.lower().isin(_MISSING)
+        # A column of the user's is a metric if it is mostly numbers, and otherwise holds notes.
+        if not columns.is_built_in(name) and 2 * numbers.count() < given.sum():
+            warnings.warn(f"{name} in {path} is not numbers, so it is passed over", stacklevel=2)
+            continue
+        wrong = given & numbers.isna()
+        if name in (*REQUIRED, "nll"):  # A run that was evaluated has a loss in every period.
+            evaluated = given.groupby([results[one] for one in runs]).transform("any")
+            wrong = ~np.isfinite(numbers) & (evaluated | (name in REQUIRED))
         refuse(wrong, f"{name} is {cells[wrong.idxmax()]!r}, not a number")
         results[name] = numbers
-    runs = run_columns(results)
     refuse(results.duplicated([*runs, "period"]), "an earlier row is repeated")
     scored = results.groupby(["setting", *swept_columns(results)])["period"].transform("nunique")
     short = results.groupby(runs)["period"].transform("size") < scored
@@ -59,8 +63,8 @@ def _read_cells(path: Path) -> pd.DataFrame:
         raise ValueError(f"cannot read {path}: {error.strerror}") from error
     except (UnicodeError, csv.Error) as error:
         raise ValueError(f"{path} is not a CSV file in UTF-8: {error}") from error
-    names = ["_".join(name.lower().split()) for name in rows.pop(min(rows, default=0), [])]
-    if missing := [name for name in _REQUIRED if name not in names]:
+    names = [columns.spelt(name) for name in rows.pop(min(rows, default=0), [])]
+    if missing := [name for name in REQUIRED if name not in names]:
         raise ValueError(f"{path} has no column {missing[0]!r} in a comma-separated first line")
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise ValueError(f"{path} has two columns named {repeated[0]!r}")
@@ -77,10 +81,16 @@ def _read_cells(path: Path) -> pd.DataFrame:
 
 def swept_columns(results: pd.DataFrame) -> list[str]:
     """The fields of the configuration, and any other label between `method` and `seed`."""
-    columns = list(results.columns)
-    between = columns[columns.index("method") + 1 : columns.index("seed")]
-    labels = {name for name in between if name not in _REQUIRED and not _NUMERIC.match(name)}
-    return [name for name in columns if name in DEFAULTS or name in labels]
+    names = list(results.columns)
+    between = names[names.index("method") + 1 : names.index("seed")]
+    labels = {name for name in between if name not in REQUIRED and not columns.is_built_in(name)}
+    return [name for name in names if columns.is_field(name) or name in labels]
+
+
+def metric_columns(results: pd.DataFrame) -> list[str]:
+    """The columns that hold measurements in some run."""
+    numbers = results.drop(columns=run_columns(results)).select_dtypes("number")
+    return list(numbers.dropna(axis=1, how="all"))
 
 
 def run_columns(results: pd.DataFrame) -> list[str]:

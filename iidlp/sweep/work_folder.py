@@ -4,13 +4,14 @@ import json
 from pathlib import Path
 
 from iidlp.host import files
-from iidlp.sweep.config import GRID, Axes, Fields
+from iidlp.sweep.config import Axes, Fields
 
 CONFIG = "config.json"
 RESULTS = "results.csv"
 RUNS = "histories"
 MARKDOWN_TABLE = "table.md"
 LATEX_TABLE = "table.tex"
+METRIC_TABLE = "table_{column}.tex"
 CURVES = "curves_{setting}"
 FINAL_ERRORS = "mse"
 FIGURE_TYPES = ("png", "pdf")
@@ -18,6 +19,7 @@ ERRORS = "errors{host}.log"
 
 _REPLACED = (
     *(CONFIG, RESULTS, MARKDOWN_TABLE, LATEX_TABLE, ERRORS.format(host="")),
+    METRIC_TABLE.format(column="*"),
     *(
         f"{stem}.{end}"
         for stem in (CURVES.format(setting="*"), FINAL_ERRORS)
@@ -37,7 +39,7 @@ def read_config(workdir: Path) -> dict[str, object]:
         saved = dict(json.loads((workdir / CONFIG).read_bytes()))
     except (OSError, TypeError, ValueError):
         return {}
-    return saved if saved.keys() >= {*GRID, "sweep"} else {}
+    return saved if saved.keys() >= {"methods", "settings", "seeds", "first_seed", "sweep"} else {}
 
 
 def refuse_foreign(workdir: Path) -> None:

@@ -59,6 +59,8 @@ def test_the_help_and_the_manual_explain_every_field():
         {"network": "theirs:x"},
         {"model": "theirs:x"},
         {"evaluator": "theirs:x"},
+        {"metrics": ["theirs:x"]},
+        {"methods": ["theirs:x"], "method.size": 2},
         {"sweep": {"behaviour": ["theirs:x"]}},
     ],
 )

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import textwrap
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 
 from iidlp.cli import commands
 from iidlp.cli.main import main
+from iidlp.sweep.report import figures
 from tests.helpers import small_stream
 
 SMALL = [
@@ -53,7 +55,8 @@ def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        status = main(["run", "--workdir=out", *SMALL, *arguments])
+        with mock.patch.object(figures, "save"):  # Each takes a second to render.
+            status = main(["run", "--workdir=out", *SMALL, *arguments])
         lines = capsys.readouterr().err.splitlines()
         return status, [line for line in lines if line.startswith("iidlp:")]
 
@@ -84,8 +87,7 @@ def test_a_run_leaves_everything_and_a_second_adds_to_it(run, tmp_path):
     outputs = [
         tmp_path / "out" / n for n in ("table.md", "curves_A.png", "curves_B.png", "mse.png")
     ]
-    for path in outputs:
-        path.unlink()
+    outputs[0].unlink()
     assert main(["report", "out", "--baseline=maxvar"]) == 0
     assert all(path.stat().st_size > 500 for path in outputs)
     assert "Paired difference from MaxVar" in outputs[0].read_text(encoding="utf-8")
@@ -167,10 +169,11 @@ def test_a_stream_of_any_name_and_size_without_true_values(run, tmp_path):
         ("--config.network=math:pi", "math:pi is neither a network"),
         ("--config.network=builtins:list", "neither a network nor"),
         ("--config.network=math:sqrt", "math:sqrt failed"),
-        ("--config.methods=iidlp:Policy", "name an instance"),
+        ("--config.methods=iidlp:Method", "needs a criterion or a policy"),
         ("--config.methods=iidlp:real", "not a Method, a Policy"),
         ("--config.evaluator=math:pi", "neither an Evaluator"),
-        ("--config.settings=math:pi", "math:pi failed"),
+        ("--config.settings=math:pi", "math:pi is neither a function"),
+        ("--config.settings=math:sqrt", "math:sqrt failed"),
         ("--config.model=iidlp:real", "not a model"),
         ("--config.model=mine", "the form module:name"),
         ("--config.model=mine:model --config.individual=r", "takes the place of individual"),

@@ -16,7 +16,7 @@ COMMAND = ["run", *(f"--config.{one}" for one in FIELDS.split()), "--sweep=world
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, drawn):
     monkeypatch.chdir(tmp_path)
     return shutil.copytree(STORED, tmp_path / "runs" / STORED.name)
 

@@ -16,6 +16,8 @@ from iidlp.sweep.plan import Plan
 from tests.design.test_own_parts import Doubling, OneNewtonStep
 from tests.helpers import measurement
 
+pytestmark = pytest.mark.usefixtures("drawn")
+
 HERE = "tests.sweep.test_parts"
 STATED = iidlp.Model(measurement, prior={"level": distrax.Normal(0.0, 1.0)})
 POLICY, OWN = Doubling(), iidlp.Method(OneNewtonStep(), policy=Doubling())
@@ -71,7 +73,7 @@ def test_only_the_paper_s_learners_get_the_paper_s_model():
     mlp = iidlp.MLP(iidlp.mean_variance.parameters, (5,))
     paper = iidlp.Model(iidlp.mean_variance.unconstrained(), mlp)
     assert [run.model for run in runs] == [default] * 3 + [paper] * 3
-    assert runs[0].evaluator.model == iidlp.Model(network=mlp)
+    assert runs[0].scoring.evaluator.model == iidlp.Model(network=mlp)
 
 
 def test_a_policy_gets_a_learner_only_if_it_needs_one():
@@ -85,7 +87,7 @@ def test_runs_with_one_nnx_network_can_share_a_batch(name):
     text = f"network=@{name} world.features=2 methods=ID evaluator=mle"
     runs = planned(text, "world.random_effect=0,0.5")
     first, second = (
-        jax.tree.structure((run.model, run.evaluator, run.world(jax.random.key(0)))) for run in runs
+        jax.tree.structure((run.model, run.scoring, run.world(jax.random.key(0)))) for run in runs
     )
     assert first == second
     assert runs[0].model.init(jax.random.key(0), jnp.ones((1, 2)))["kernel"].shape == (2, 2)

@@ -21,6 +21,9 @@ from tests.helpers import KEY, SMALL_MODEL, small_world
 FIELDS = "methods=Random", "seeds=5", "periods=2", "evaluator=scores:mean", "world.test_size=20"
 PLUGIN = """
 import os, time, jax, jax.numpy as jnp, iidlp
+from iidlp.sweep.report import figures
+
+figures.save = lambda figure, stem: None  # Each takes a second to render.
 
 def mean(key, history, test):
     os.makedirs(f"pids/{os.getpid()}", exist_ok=True)

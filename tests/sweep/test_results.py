@@ -1,4 +1,5 @@
 import os
+import re
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 from scipy import stats
 
 from iidlp.host import files
-from iidlp.sweep import results
+from iidlp.sweep import columns, results
 from iidlp.sweep.report import figures, outputs, statistics, tables
 
 FINAL = np.random.default_rng(0).uniform(0.3, 0.5, (2, 2, 6))  # setting, method, seed
@@ -48,6 +49,51 @@ def test_the_table_and_the_curves_show_mean_and_sd(table):
     np.testing.assert_allclose(heights, FINAL.mean(2).T.ravel())
 
 
+def test_any_column_is_tabled_with_its_own_sense_of_better(table):
+    table = table.drop(columns="nll").assign(profit=table["nll"] / 100, spce=table["nll"])
+    table.loc[table["method"] == "Ours", ["profit", "spce"]] += [0.01, 1]
+    text = tables.summary(table, "Random")
+    bound, profit = FINAL[0, 0] + 1, FINAL[0, 0] / 100 + 0.01
+    assert f"{bound.mean():.3f} ± {stats.sem(bound):.3f}" in text
+    assert f"{profit.mean():.5f} ± {profit.std(ddof=1):.5f}" in text
+    assert f"{(profit - FINAL[0, 1] / 100).mean():+.6f} ± " in text
+    assert (text.count("Above zero is better"), text.count("Below zero")) == (1, 1)  # spce, mse
+
+    def bold(shown):
+        lines = tables.latex(table, columns.shown(shown)).splitlines()
+        return [line.split()[0] for line in lines if "mathbf" in line]
+
+    assert [bold(f"profit{end}") for end in (":higher", ":lower", "")] == [["Ours"], ["Random"], []]
+    tiny = tables.latex(table.assign(profit=2e-9), columns.shown("profit"))
+    assert r"$2.00\times 10^{-9} \pm" in tiny
+
+
+def test_a_metric_against_seconds(table):
+    table = table.assign(gain=-table["nll"], seconds=table["seconds"] + table["seed"])
+    (axes,) = figures.learning_curves(table, "A", [columns.shown("gain")], "seconds").axes
+    final = FINAL[0, 0].mean()
+    np.testing.assert_allclose(axes.lines[0].get_xydata(), [[4.5, -final - 1], [6.5, -final]])
+    assert (axes.get_xlabel(), axes.get_yscale()) == ("Seconds", "linear")
+
+
+@pytest.mark.filterwarnings("ignore:notes in")
+def test_a_metric_that_some_runs_lack_and_a_column_of_notes(table, tmp_path):
+    scored = (table["method"] == "Ours") & (table["setting"] == "A")
+    edited = table.assign(nll=table["nll"].where(scored), mse_other="NA", notes="redo")
+    results.write_results(edited, tmp_path)
+    with pytest.warns(UserWarning, match="notes in .* is not numbers"):
+        read = results.read_results(tmp_path)
+    read["early"] = np.where(table["period"] == 1, 1, np.nan)
+    text = tables.summary(read, "Random")
+    assert re.search(rf"Ours +\| {FINAL[0, 0].mean():.3f} ± .*\n\| Random +\| +\| 4.000", text)
+    assert "Paired" not in text
+    assert [axes.get_ylabel() for axes in figures.learning_curves(read, "B").axes] == [
+        "MSE of level"
+    ]
+    with pytest.raises(ValueError, match="no metric 'notes': choose from period, nll, mse_level"):
+        outputs.write_report(tmp_path, show=["notes"])
+
+
 def test_more_methods_than_colours_can_be_saved(table, tmp_path):
     many = pd.concat(table.assign(method=table["method"] + str(number)) for number in range(7))
     figures.save(figures.learning_curves(many, "A"), tmp_path / "curves")
@@ -65,7 +111,9 @@ def test_results_survive_a_spreadsheet(table, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda t: t.drop(columns="nll"), "no column 'nll'"),
+        (lambda t: t.drop(columns="seed"), "no column 'seed'"),
+        (lambda t: t.assign(nll=t["nll"].where(t.index != 3)), "line 5: nll is ''"),
+        (lambda t: t.assign(own=["lost", *range(47)]), "line 2: own is 'lost'"),
         (
             lambda t: t.astype(object).replace({"seconds": {4.0: "slow"}}),
             "line 3: seconds is 'slow'",

@@ -13,6 +13,7 @@ def get_config() -> ConfigDict:
     config.methods = tuple(paper_methods(published_recipe()))
     config.settings = tuple(SETTINGS)
     config.seeds = 20
+    config.periods = 15
     config.evaluator = "published"
     config.constrained = False
     config.start = "published"

@@ -1,8 +1,9 @@
 """One batch of runs: collecting their histories, then scoring and saving each."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,14 +16,48 @@ from iidlp.design.loop import State
 from iidlp.design.method import Method
 from iidlp.design.proposal import Diagnostics
 from iidlp.models.history import History
+from iidlp.population.model import Model
 from iidlp.simulation import experiment, policy_bounds
+from iidlp.simulation.checkpoint import Checkpoint
 from iidlp.simulation.evaluation import Metrics
 from iidlp.simulation.world import World
-from iidlp.sweep.plan import Run
-from iidlp.sweep.run import devices, saved_runs
+from iidlp.sweep.plan import Run, Scoring
+from iidlp.sweep.run import devices, own_metrics, saved_runs
 
 _CONTRASTIVE_STREAM = 2**20
 """Folded into a world's key for the rival truths, far from the numbers that the world uses."""
+
+
+class _Lanes(NamedTuple):
+    """What runs start from. Every leaf has an axis over the batch."""
+
+    key: Key
+    model: Model
+    method: Method
+    world: World
+
+
+class _Step(NamedTuple):
+    state: State
+    picks: Array
+    diagnostics: Diagnostics
+    seconds: float
+
+
+class _Collected(NamedTuple):
+    state: State  # the last
+    picks: Array  # [runs, T, R]
+    diagnostics: Diagnostics  # [runs, T, ...]
+    seconds: NDArray[np.float64]  # [T], spent by each period's end
+    measured: list[dict[str, Array]]  # for each scoring, its own metrics [runs, scored periods]
+
+
+def twins(group: Sequence[Run]) -> list[list[Run]]:
+    """The runs that share a history, in lists of those that share their whole result."""
+    alike: dict[str, list[Run]] = {}
+    for run in group:
+        alike.setdefault(run.digest, []).append(run)
+    return list(alike.values())
 
 
 def run_batch(
@@ -30,64 +65,103 @@ def run_batch(
 ) -> list[tuple[Run, Exception]]:
     """Saves the runs that the folder lacks, and returns those that failed.
 
-    The runs of one group share a history, and the groups differ only in their seeds and rates.
+    The runs of one group share a history, and the groups differ only in their seeds and arrays.
     """
+    leaders = [group[0] for group in groups]
+    keys = [jax.random.split(jax.random.key(run.label.seed)) for run in leaders]
+    members = [
+        _Lanes(pair[1], run.model, run.method, run.world(pair[0]))
+        for run, pair in zip(leaders, keys, strict=True)
+    ]
+    lanes = devices.stack(members, size)
+    wanted = [  # for each way of scoring, each group's runs
+        across
+        for across in zip(*map(twins, groups), strict=True)
+        if not all(saved_runs.has(workdir, run.label) for runs in across for run in runs)
+    ]
+    scorings = [devices.stack([runs[0].scoring for runs in across], size) for across in wanted]
+    collected = _collect(lanes, leaders[0].questions, scorings)
+    histories, statuses = jax.device_get((collected.state.history, collected.state.status))
+
     failures: list[tuple[Run, Exception]] = []
-    keys = [jax.random.split(jax.random.key(group[0].label.seed)) for group in groups]
-    worlds = [group[0].world(pair[0]) for group, pair in zip(groups, keys, strict=True)]
-    members = [(k[1], g[0].method, w) for k, g, w in zip(keys, groups, worlds, strict=True)]
-    key, method, world = devices.stack(members, size)
-    state, steps, seconds = _collect(key, groups[0][0], method, world)
-    histories, statuses = jax.device_get((state.history, state.status))
-    for runs in zip(*groups, strict=True):
-        metrics = None
-        if not statuses.all():
-            scored = key, devices.stack([run.evaluator for run in runs], size), state.history, world
-            curve = devices.compiled(experiment.learning_curve, *scored, first=runs[0].first_scored)
-            metrics = jax.device_get(curve(*scored))
-        for lane, run in enumerate(runs):
-            if saved_runs.path_of(workdir, run.label).exists():
-                continue
+    for across, scoring, measured in zip(wanted, scorings, collected.measured, strict=True):
+        metrics = None if statuses.all() else _evaluate(lanes, scoring, collected.state.history)
+        for lane, runs in enumerate(across):
+            missing = [run for run in runs if not saved_runs.has(workdir, run.label)]
             own = trees.take(metrics, lane)
-            if status := int(statuses[lane] or np.bitwise_or.reduce(own.status)):
-                failures.append((run, StatusError(Status(status))))
+            if status := int(statuses[lane] or (own and np.bitwise_or.reduce(own.status)) or 0):
+                failures += [(run, StatusError(Status(status))) for run in missing]
                 continue
-            history, (picks, diagnostics) = trees.take((histories, steps), lane)
+            history, picks, diagnostics = trees.take(
+                (histories, collected.picks, collected.diagnostics), lane
+            )
             every = {
-                "seconds": seconds / len(groups),
+                "seconds": collected.seconds / len(groups),
                 "answers": np.reshape(history.mask, picks.shape).sum(1).cumsum(),
             }
-            if run.contrastive:
+            if scoring.contrastive and missing:
                 rival_key = jax.random.fold_in(keys[lane][0], _CONTRASTIVE_STREAM)
                 bounds = policy_bounds.history_bounds(
-                    rival_key, worlds[lane], history, run.contrastive
+                    rival_key, members[lane].world, history, scoring.contrastive
                 )
                 every |= {"spce": bounds.lower.value, "snmc": bounds.upper.value}
-            periods = slice(run.first_scored - 1, None)
+            periods = slice(scoring.first - 1, None)
             columns = {"period": np.arange(1, len(picks) + 1)[periods]} | _metric_columns(own)
-            columns |= trees.take(every, periods)
+            columns |= trees.take(measured, lane) | trees.take(every, periods)
             columns |= _warning_columns(trees.take(diagnostics, periods), own)
-            saved_runs.save(workdir, run.label, _saved_arrays(history, picks), columns)
+            for run in missing:
+                saved_runs.save(workdir, run, _saved_arrays(history, picks), columns)
     return failures
 
 
-def _collect(
-    key: Key, run: Run, method: Method, world: World
-) -> tuple[State, Tree, NDArray[np.float64]]:
-    """The last state, each period's picks and diagnostics, and the seconds spent by its end."""
-    arguments, static = (key, run.model, method, world), {"questions": run.questions}
-    state = devices.compiled(experiment.start, *arguments, **static)(*arguments)
-    seconds, steps = [], []
-    for number in range(world.periods):
-        period = devices.stack([np.int32(number)], len(key))
-        advance = devices.compiled(experiment.advance, key, state, world, period, **static)
-        began = time.perf_counter()
-        state, step = jax.block_until_ready(advance(key, state, world, period))
-        seconds.append(time.perf_counter() - began)
-        steps.append(step)
-        if np.asarray(state.status).all():
+def _collect(lanes: _Lanes, questions: int, scorings: Sequence[Scoring]) -> _Collected:
+    """Runs every period, and takes the user's metrics on the way."""
+    steps, periods = _steps(lanes, questions), lanes.world.periods
+    records: list[Tree] = []
+    measured: list[list[dict[str, Array]]] = [[] for _ in scorings]
+    refits = lanes.method.inference is not None and any(scoring.metrics for scoring in scorings)
+    step = next(steps)
+    for period in range(1, periods + 1):
+        records.append((step.picks, step.diagnostics, np.array([step.seconds])))
+        if np.asarray(step.state.status).all():
             break
-    return state, jax.tree.map(lambda *each: np.stack(each, 1), *steps), np.cumsum(seconds)
+        # A method fits a period's answers as it starts the next, so the last needs one more step.
+        after = next(steps) if period < periods or refits else step
+        state = step.state.replace(fit=after.state.fit)
+        diagnostics = step.diagnostics.replace(fit=after.diagnostics.fit)
+        for values, scoring in zip(measured, scorings, strict=True):
+            if scoring.metrics and period >= scoring.first:
+                number = devices.stack([np.int32(period)], len(lanes.key))
+                given = lanes.key, scoring, Checkpoint(number, state, lanes.world, diagnostics)
+                values.append(devices.compiled(own_metrics.measure_all, *given)(*given))
+        step = after if period < periods else step
+    picks, proposals, seconds = _by_period(records)
+    own: list[dict[str, Array]] = [_by_period(values) if values else {} for values in measured]
+    return _Collected(step.state, picks, proposals, seconds[0].cumsum(), own)
+
+
+def _steps(lanes: _Lanes, questions: int) -> Iterator[_Step]:
+    """Each period in turn, and then one beyond the world's last, of which only the fit is sound."""
+    key, world = lanes.key, lanes.world
+    state = devices.compiled(experiment.start, *lanes, questions=questions)(*lanes)
+    for number in range(world.periods + 1):
+        given = key, state, world, devices.stack([np.int32(number)], len(key))
+        advance = devices.compiled(experiment.advance, *given, questions=questions)
+        began = time.perf_counter()
+        state, (picks, diagnostics) = jax.block_until_ready(advance(*given))
+        yield _Step(state, picks, diagnostics, time.perf_counter() - began)
+
+
+def _by_period(values: Sequence[Tree]) -> Tree:
+    return jax.tree.map(lambda *each: np.stack(each, 1), *values)
+
+
+def _evaluate(lanes: _Lanes, scoring: Scoring, history: History) -> Metrics | None:
+    if scoring.evaluator is None:
+        return None
+    scored = lanes.key, scoring.evaluator, history, lanes.world
+    curve = devices.compiled(experiment.learning_curve, *scored, first=scoring.first)
+    return jax.device_get(curve(*scored))
 
 
 def _saved_arrays(history: History, picks: Array) -> dict[str, Tree]:
@@ -102,7 +176,9 @@ def _saved_arrays(history: History, picks: Array) -> dict[str, Tree]:
     }
 
 
-def _metric_columns(metrics: Metrics) -> dict[str, ArrayLike]:
+def _metric_columns(metrics: Metrics | None) -> dict[str, ArrayLike]:
+    if metrics is None:
+        return {}
     columns: dict[str, ArrayLike] = {"nll": metrics.nll, "excess_nll": metrics.excess_nll}
     by_parameter = {
         "mse": metrics.mse,
@@ -115,7 +191,7 @@ def _metric_columns(metrics: Metrics) -> dict[str, ArrayLike]:
     return columns
 
 
-def _warning_columns(diagnostics: Diagnostics, metrics: Metrics) -> dict[str, ArrayLike]:
+def _warning_columns(diagnostics: Diagnostics, metrics: Metrics | None) -> dict[str, ArrayLike]:
     """1 for each period in which an estimate saturated, or a chain failed its diagnostics."""
     unmixed = np.asarray(experiment.unmixed(diagnostics, metrics), int)
     saturated = diagnostics.estimate.saturated if diagnostics.estimate else 0 * unmixed

@@ -93,7 +93,7 @@ def compiled(function: Callable[..., Tree], *batches: Tree, **static: Hashable) 
         return kept[0]
 
 
-@functools.lru_cache(3 * LIVE_FAMILIES)  # to start, to advance and to score
+@functools.lru_cache(4 * LIVE_FAMILIES)  # to start, to advance, to measure and to evaluate
 def _slot(signature: Hashable) -> tuple[threading.Lock, list[Compiled]]:
     return threading.Lock(), []
 

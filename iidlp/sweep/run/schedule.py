@@ -3,18 +3,17 @@
 import collections
 import concurrent.futures
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
 from tqdm import tqdm
 
 from iidlp.host import files
 from iidlp.sweep import work_folder
-from iidlp.sweep.plan import Plan, Run
+from iidlp.sweep.plan import Plan, Run, signature
 from iidlp.sweep.run import saved_runs
-from iidlp.sweep.run.batch import run_batch
+from iidlp.sweep.run.batch import run_batch, twins
 from iidlp.sweep.run.devices import LIVE_FAMILIES, Placement
 
 
@@ -41,7 +40,7 @@ def cut(plan: Plan, placement: Placement) -> list[Batch]:
     for place, run in enumerate(plan.runs):
         groups[run.collection].append(place)
     for group in groups.values():
-        families[_family(plan.runs[group[0]])].append(group)
+        families[_family([plan.runs[place] for place in group])].append(group)
     batches = []
     for number, family in enumerate(families.values()):
         own = family[(placement.host - number) % placement.hosts :: placement.hosts]
@@ -109,12 +108,11 @@ def _describe(run: Run, error: Exception) -> _Failure:
     return _Failure(str(run.label), reason, "".join(traceback.format_exception(error)))
 
 
-def _family(run: Run) -> tuple[object, ...]:
-    """What groups must share to be stacked. Swept floats are traced, and may differ."""
-    label = run.label
-    fixed = tuple((name, v) for name, v in label.point.items() if not isinstance(v, float))
-    return label.setting, label.method, fixed, jax.tree.structure(run.method)
+def _family(group: Sequence[Run]) -> Hashable:
+    """What groups must share to be stacked. Their arrays, such as swept rates, may differ."""
+    run, scorings = group[0], tuple(signature(runs[0].scoring) for runs in twins(group))
+    return run.label.setting, run.label.method, run.program, scorings
 
 
 def _is_saved(run: Run, workdir: Path) -> bool:
-    return saved_runs.path_of(workdir, run.label).exists()
+    return saved_runs.has(workdir, run.label)
