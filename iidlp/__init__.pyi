@@ -28,6 +28,9 @@ from .inference.weight_space.laplace import Laplace
 from .inference.weight_space.maximum_likelihood import MaximumLikelihood
 from .inference.weight_space.priors import FixedPrior, LearntPrior, RandomPrior
 from .inference.weight_space.variational import Variational, evidence_bound
+from .information.bounds.both_sides import eig_bounds
+from .information.bounds.marginal import marginal_eig
+from .information.bounds.posterior import posterior_eig
 from .information.enumerated import per_person_eig, summed_eig, summed_gain
 from .information.estimate import Bounds, Estimate, PerPerson
 from .information.gain import joint_gain
@@ -163,6 +166,7 @@ __all__ = [
     "credible_intervals",
     "draw_hidden",
     "draw_people",
+    "eig_bounds",
     "empty_history",
     "epig",
     "evidence_bound",
@@ -179,6 +183,7 @@ __all__ = [
     "logit_choice",
     "lower_bound",
     "make_history",
+    "marginal_eig",
     "mean_variance",
     "methods",
     "multinomial_logit",
@@ -191,6 +196,7 @@ __all__ = [
     "portfolio_space",
     "positive",
     "posted_price",
+    "posterior_eig",
     "power_utility",
     "predict",
     "prior_of",
