@@ -35,8 +35,8 @@ from iidlp.models.likelihood import row_log_probability
 _FIRST_STEPS = 64  # of each chain, and of those that tune the step size
 _FIRST_SIZE, _LONGEST_SIZE = 1.0, 16.0  # over the root of the number of answers
 _LONGEST_TURN = 1.2  # radians
-_ACCEPTANCE = 0.55  # of a step that does not bounce
-_FRICTION = 0.5  # per radian
+_ACCEPTANCE = 0.62  # of a step that does not bounce
+_FRICTION = 4.0  # per radian; with much less, particles stay in corners between walls
 _TUNING_RATE = 0.5
 _SETTLED = 0.15  # of the allowed gap: chains stop when doubling their length gains less
 

@@ -83,6 +83,7 @@ class _Layers(NamedTuple):
     hidden: Array  # [V U, 1 + V G]
     output: Array  # [V, P, 1 + U]
     direct: Array  # [V P, 1 + V G] for choices, and empty where there is a regression
+    sharpness: Array  # [V, 1], for choices: how the logits grow if earlier ones were right
 
 
 class Marginal(NamedTuple):
@@ -209,7 +210,7 @@ def _start(stream: Stream, data: _Coded) -> _Layers:
     output = jnp.pad(biases[..., None], ((0, 0), (0, 0), (0, units)))
     inputs = 1 + len(data.features)
     direct = jnp.zeros((size * (atoms if not normals else 0), inputs))
-    return _Layers(stream.normal(size * units, inputs), output, direct)
+    return _Layers(stream.normal(size * units, inputs), output, direct, jnp.zeros((size, 1)))
 
 
 def _outputs(layers: _Layers, features: Array) -> Array:
@@ -225,6 +226,11 @@ def _outputs(layers: _Layers, features: Array) -> Array:
     outputs = training.affine(layers.output, jax.nn.relu(from_earlier(layers.hidden)))
     if layers.direct.size:
         outputs += from_earlier(layers.direct)
+        # People whose choices have been predictable are likely to be followed by more such.
+        odds, signs = outputs[:, 1:] - outputs[:, :1], features.reshape(size, -1, count)
+        right = blocks.sum_axis(jnp.tanh(odds / 2) * (signs - jnp.tanh(odds / 2)), 1)
+        record = np.tri(size, k=-1, dtype=np.float32) @ right / size**0.5
+        outputs *= jnp.exp(layers.sharpness * record)[:, None]
     return outputs.swapaxes(0, 1)
 
 

@@ -13,9 +13,11 @@ from iidlp.base import blocks, trees
 from iidlp.base.types import Array, Tree
 
 _BATCH, _STRIDE = 256, 263  # The stride is prime, so that batches differ from pass to pass.
-_STEPS, _MOST_ROUNDS = 48, 64  # A round of steps ends with a validation.
-_RATE = 0.08
-_LEAST_GAIN, _PATIENCE = 2e-3, 2  # nats, and rounds in a row that gain less
+_STEPS, _MOST_STEPS = 24, 120  # by which a round grows, and up to which; it ends with a validation
+_MOST_ROUNDS = 32
+_RATE = 0.04
+_LEAST_GAIN = 2e-3  # nats
+_PATIENCE, _LONG = 2, 6  # rounds in a row that gain less, and one more after this many rounds
 _BLOCK = 1024
 _RIDGE = 1e-6
 
@@ -59,14 +61,15 @@ def train(
 
     def step(number: Array, carry: tuple[_Progress, Array]) -> tuple[_Progress, Array]:
         now, total = carry
-        first = (now.rounds * _STEPS + number) * _STRIDE % (split.train.stop - _BATCH)
+        first = (now.rounds * _MOST_STEPS + number) * _STRIDE % (split.train.stop - _BATCH)
         slope = jax.grad(score)(now.weights, _columns(data, first, _BATCH))
         change, moments = adam.update(jnp.clip(jnp.nan_to_num(slope), -1, 1), now.moments)
         weights = now.weights + now.rate * change
         return now._replace(weights=weights, moments=moments), total + weights
 
     def one_round(now: _Progress) -> _Progress:
-        steps = _STEPS * (now.rounds > 0)  # The first only scores the start.
+        # The first round only scores the start.
+        steps = jnp.minimum(_STEPS * (now.rounds + 1), _MOST_STEPS) * (now.rounds > 0)
         now, total = jax.lax.fori_loop(0, steps, step, (now, now.weights))
         averaged = total / (steps + 1)
         reached = score(averaged, trees.take(data, (..., split.validate)))
@@ -78,7 +81,7 @@ def train(
         return _Progress(now.weights, now.moments, best, reached, rate, now.rounds + 1, stalls)
 
     def unfinished(now: _Progress) -> Array:
-        return (now.stalls < _PATIENCE) & (now.rounds <= _MOST_ROUNDS)
+        return (now.stalls < _PATIENCE + (now.rounds > _LONG)) & (now.rounds <= _MOST_ROUNDS)
 
     zero, worst = jnp.zeros((), int), jnp.array(-jnp.inf, flat.dtype)
     first = _Progress(flat, adam.init(flat), flat, worst, jnp.array(_RATE, flat.dtype), zero, zero)
