@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 import iidlp
+from iidlp.information.bounds import simulation
 from tests import helpers
 from tests.information import answer_kinds
 
@@ -148,6 +149,22 @@ def test_a_cohort_s_choices_are_bounded_however_the_chains_mix(scale, max_steps,
     assert truth - slack < lower.value + 3 * lower.standard_error
     assert lower.value - 3 * lower.standard_error < truth
     assert lower.saturated == (max_steps == 2)
+
+
+def test_parameters_too_large_to_keep_give_the_same_answers(monkeypatch):
+    def answers():
+        levels, designs = jnp.arange(4.0), jnp.full(3, 100.0)
+        pool = simulation.Pool.of(
+            jax.random.key(13), helpers.measurement, levels, lambda a: {"level": jnp.full(3, a)}
+        )
+        return pool.sources, pool.simulate(designs)
+
+    _, kept = answers()
+    monkeypatch.setattr(simulation, "_KEPT_BYTES", 0)
+    sources, found_again = answers()
+    assert sources.shape == (4,)
+    np.testing.assert_array_equal(found_again, kept)
+    np.testing.assert_allclose(kept.mean(1), [0, 100, 200, 300], atol=3)
 
 
 def test_random_effects_are_among_the_latents():
