@@ -65,6 +65,26 @@ def sum_axis(terms: Array, axis: int) -> Array:
     return jnp.tensordot(terms, jnp.ones(terms.shape[axis], terms.dtype), (axis, 0))
 
 
+def computed_once(function: Callable[[], Tree]) -> Tree:
+    """`function()`, stored. XLA's CPU compiler would compute it again for every use of an entry.
+
+    That compiler ignores an optimisation barrier, but cannot fuse across a branch.
+    """
+    if jax.default_backend() != "cpu":
+        return function()
+    nothing = functools.partial(jax.tree.map, jnp.zeros_like, jax.eval_shape(function))
+    return jax.lax.cond(jax.lax.optimization_barrier(True), function, nothing)
+
+
+@jax.custom_jvp
+def stored(values: Tree) -> Tree:
+    """`values`, as `computed_once` gives them. Their derivatives pass by the branch."""
+    return computed_once(lambda: values)
+
+
+stored.defjvp(lambda primals, tangents: (stored(*primals), *tangents))
+
+
 def largest(values: Array) -> Array:
     """The maximum of a vector. On a CPU it is folded first, since XLA's own takes one at a time."""
     while jax.default_backend() == "cpu" and (count := len(values)) > 4 * _FOLDS:

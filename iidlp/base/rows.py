@@ -62,14 +62,15 @@ def inverse_root(matrices: Array) -> tuple[Array, Array]:
     The steps that take a matrix to its Cholesky factor take the identity to R. LAPACK would work
     on one matrix at a time, and two batches of its calls can deadlock XLA's threads.
     """
-    size = len(matrices)
+    places = jnp.arange(len(matrices))[:, None]
 
-    def eliminate(both: Array, pivot: Array) -> tuple[Array, tuple[Array, Array]]:
-        scale = jax.lax.rsqrt(both[pivot, pivot])
-        column = both[pivot] * scale
-        return both - column[:size, None] * column, (column[size:], scale)
+    def eliminate(rest: Array, pivot: Array) -> tuple[Array, tuple[Array, Array]]:
+        # The columns that have been eliminated hold those of the identity instead.
+        scale = jax.lax.rsqrt(rest[pivot, pivot])
+        row = jnp.where(places == pivot, 1, rest[pivot]) * scale
+        rest = jnp.where(places == pivot, 0, rest) - row[:, None] * row
+        return rest, (jnp.where(places <= pivot, row, 0), scale)
 
-    both = jnp.hstack([matrices, jnp.broadcast_to(jnp.eye(size)[..., None], matrices.shape)])
-    steps: tuple[Tree, Tree] = jax.lax.scan(eliminate, both, jnp.arange(size))
+    steps: tuple[Tree, Tree] = jax.lax.scan(eliminate, matrices, places[:, 0])
     columns, scales = steps[1]
     return columns.swapaxes(0, 1), blocks.sum_axis(jnp.log(scales), 0)

@@ -56,7 +56,7 @@ def take(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def gather(tree: Tree, index: Array) -> Tree:
+def gather(tree: Tree, index: Any) -> Tree:
     """`take` for indices that are known to be in range, which spares the checks."""
     return jax.tree.map(
         lambda leaf: leaf.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), tree

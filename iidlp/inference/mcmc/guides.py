@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from iidlp.base import rows
+from iidlp.base import blocks, rows
 from iidlp.base.types import Array, Tree
 
 
@@ -42,28 +42,26 @@ def _effects(shared: Array, pull: Array, own: Array, whitened: Array) -> tuple[A
 
 def _forward(shared: Array, pull: Array, own: Array, whitened: Array) -> Tree:
     root, volumes = rows.inverse_root(shared[..., None] + own)
-    shift = rows.multiply(root.swapaxes(0, 1), pull)
+    shift = blocks.stored(rows.multiply(root.swapaxes(0, 1), pull))
     return (rows.multiply(root, shift + whitened), volumes), (root, shift, whitened)
 
 
 def _backward(saved: tuple[Array, Array, Array], weights: tuple[Array, Array]) -> Tree:
     """A change Q of the precision changes R by -R Φ(Rᵀ Q R), where Φ keeps the upper half."""
     (root, shift, whitened), (of_effects, of_volumes) = saved, weights
-    turned = rows.multiply(root.swapaxes(0, 1), of_effects)
+    turned = blocks.stored(rows.multiply(root.swapaxes(0, 1), of_effects))
     of_pull = rows.multiply(root, turned)
 
-    def add(
-        totals: tuple[Array, Array], each: tuple[Array, ...]
-    ) -> tuple[tuple[Array, Array], None]:
-        (earlier, of_shared), (column, turned, shift, whitened) = totals, each
-        half = (
-            (earlier + column * turned / 2) * whitened + column * of_volumes / 2 + of_pull * shift
-        )
-        of_shared += jnp.matmul(half, column.T, precision="highest")
-        return (earlier + column * turned, of_shared), None
+    def add(earlier: Array, each: tuple[Array, ...]) -> tuple[Array, Array]:
+        column, turned, shift, whitened = each
+        half = (earlier + column * turned / 2) * whitened + column * of_volumes / 2
+        return earlier + column * turned, half + of_pull * shift
 
-    zeros = jnp.zeros_like(shift), jnp.zeros(root.shape[:2])
-    (_, of_shared), _ = jax.lax.scan(add, zeros, (root.swapaxes(0, 1), turned, shift, whitened))
+    columns = root.swapaxes(0, 1)
+    _, halves = jax.lax.scan(add, jnp.zeros_like(shift), (columns, turned, shift, whitened))
+    of_shared = blocks.sum_axis(
+        jax.vmap(rows.multiply, (None, 1))(halves.swapaxes(0, 1), columns), 2
+    )
     return -(of_shared + of_shared.T) / 2, of_pull, None, None
 
 

@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 from numpy.typing import NDArray
 from scipy import special
 
+from iidlp.base import blocks
 from iidlp.base.streams import hashed
 from iidlp.base.types import Array, Key, Weights
 
@@ -24,10 +25,7 @@ def normals(key: Key, index: Array | int, count: int) -> Array:
     """
     seed = hashed(jnp.uint32(index), jax.random.bits(key, (2, 2), jnp.uint32))
     counters = jnp.arange(-(-count // 2), dtype=jnp.uint32)
-    # A branch is what stops XLA from hashing again inside the look-up, one number at a time.
-    words = jax.lax.cond(
-        jax.lax.optimization_barrier(True), lambda: hashed(counters, seed), lambda: counters
-    )
+    words = blocks.computed_once(lambda: hashed(counters, seed))
     places = jax.lax.bitcast_convert_type(words, jnp.uint16).ravel()[:count]
     return jnp.asarray(_quantiles()).at[places].get(mode="promise_in_bounds")
 

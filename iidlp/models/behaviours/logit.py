@@ -6,7 +6,8 @@ import functools
 import distrax
 import jax.numpy as jnp
 
-from iidlp.base.rows import MOST_TERMS
+from iidlp.base import blocks
+from iidlp.base.rows import FEW, MOST_TERMS
 from iidlp.base.types import Array, Hidden
 from iidlp.models.behaviour import Behaviour, behaviour
 from iidlp.models.behaviours import choice
@@ -89,7 +90,8 @@ class Linear:
             if size > MOST_TERMS:
                 return jnp.sum(vector * option)
             numbers = (number for part in parts for number in jnp.unstack(part))
-            return functools.reduce(jnp.add, map(jnp.multiply, numbers, jnp.unstack(option)))
+            total = functools.reduce(jnp.add, map(jnp.multiply, numbers, jnp.unstack(option)))
+            return blocks.stored(total) if size > FEW else total
 
         return choice.logit_choice(utility, design)
 
