@@ -180,10 +180,41 @@ def with_effects(stored: Stored, covariances: Array) -> Posterior:
     return Individuals(stored, effects.parameters.unstack(sd.T), roots / sd[..., None])
 
 
-class _Unconditioned(Posterior):
+class Rotated(Posterior):
+    """A posterior whose evenly spaced draws start elsewhere, so that a few are a new few."""
+
+    base: Posterior
+    offset: Array  # [], between zero and one
+
+    @classmethod
+    def at_random(cls, key: Key, base: Posterior) -> "Rotated":
+        """The posterior `base`, from a random start."""
+        return cls(base, jax.random.uniform(jax.random.fold_in(key, 1)))
+
+    @property
+    def count(self) -> int | None:
+        """The base's."""
+        return self.base.count
+
+    def population_draw(self, model: Model, key: Key, index: Array) -> PopulationDraw:
+        """The base's."""
+        return self.base.population_draw(model, key, index)
+
+    def indices(self, count: int) -> Array:
+        """Systematic draws of all that the base stores."""
+        if (stored := self.count) is None or count >= stored:
+            return self.base.indices(count)
+        places = ((jnp.arange(count) + self.offset) * (stored / count)).astype(int)
+        return self.base.indices(stored)[jnp.minimum(places, stored - 1)]
+
+
+class Unconditioned(Posterior):
+    """A population before any answer."""
+
     population: Population
 
     def population_draw(self, model: Model, key: Key, index: Array) -> PopulationDraw:
+        """A fresh draw of the prior."""
         return self.population.draw(self.population.sample(jax.random.fold_in(key, index), 1)[0])
 
 
@@ -205,7 +236,7 @@ def prior_of(model: Model, contexts: Array | None = None, designs: Design = None
     >>> round(float(jnp.mean((draws > 10) & (draws < 40))), 1)
     0.9
     """
-    return _Unconditioned(model.population(contexts, designs))
+    return Unconditioned(model.population(contexts, designs))
 
 
 class _Everyone(PopulationDraw):

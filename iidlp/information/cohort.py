@@ -25,7 +25,7 @@ _LONG_ODDS = 200.0
 def answer_noise(key: Key, behaviour: Behaviour, designs: Design) -> Array:
     """What decides each person's answer [N], whatever the design: a level, or else a key."""
     people = trees.length(designs, "designs")
-    if answer_kinds.count_answers(answer_kinds.probe(behaviour, trees.take(designs, 0))):
+    if answer_kinds.count_for(behaviour, trees.take(designs, 0)):
         return jax.random.uniform(key, (people,))
     return jax.random.split(key, people)
 

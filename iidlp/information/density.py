@@ -1,10 +1,12 @@
 """The density of simulated answers at some of themselves, without their likelihood.
 
-It is the nearest-neighbour estimate of Kozachenko and Leonenko (1987). As in Gao et al. (2017), a
-value that recurs exactly is an atom, such as a censored reading, a small count or the choice in an
-answer with several parts: neighbours must share it, and it adds no dimension.
+It is the nearest-neighbour estimate of Kozachenko and Leonenko (1987), pooled over a few parts of
+the points, since their minima cost far less than a sort. As in Gao et al. (2017), a value that
+recurs exactly is an atom, such as a censored reading, a small count or the choice in an answer with
+several parts: neighbours must share it, and it adds no dimension.
 """
 
+import functools
 import math
 
 import jax
@@ -12,28 +14,30 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from iidlp.base import blocks
+from iidlp.base import blocks, trees
 from iidlp.base.types import Array
 
-_NEIGHBOURS = 8
-_POINTS_PER_NEIGHBOUR = 16
+_PARTS = 8
+_POINTS_PER_PART = 16
+_FOLDS = 8
+_REACH = 80.0  # the largest exponent that single precision holds
 _RECURRENCES = 3  # Large counts may be equal by chance, but seldom this often.
 _THINNEST = 1e-6  # of the cloud in any direction, as a share of its width
 _TINY = 1e-20  # a squared length, whose root still has a finite slope
 
 
-def atoms(points: Array, queries: Array) -> Array:
-    """Whether each coordinate [I, V] of the `queries` [I] recurs among `points` [S, V]."""
+def atoms(points: Array, queries: slice) -> Array:
+    """Whether each coordinate [I, V] of the I `queries` recurs among `points` [S, V]."""
     equal = points[queries][:, :, None] == points.T
     return blocks.sum_axis(equal.astype(points.dtype), 2) > _RECURRENCES
 
 
-def log_density(points: Array, queries: Array, fixed: Array, weight: Array) -> tuple[Array, Array]:
+def log_density(points: Array, queries: slice, fixed: Array, weight: Array) -> tuple[Array, Array]:
     """The log-density [I] at the `queries`, and whether each has the neighbours to tell it.
 
     Args:
         points: Independent draws [S, V].
-        queries: Indices [I] of those at which the density is wanted.
+        queries: The I of those at which the density is wanted.
         fixed: Their `atoms` [I, V].
         weight: How much each query matters [I]. A normal density is used instead if it gives them
             a higher mean, since its entropy is an upper bound that holds in many dimensions too.
@@ -43,26 +47,39 @@ def log_density(points: Array, queries: Array, fixed: Array, weight: Array) -> t
     whitening = whitener(scaled)
     white = jnp.matmul(scaled, whitening, precision="highest")
 
-    gaps = jnp.sum((white[queries][:, :, None] - white.T) ** 2, 1)
-    unlike = jnp.any(fixed[:, :, None] & (points[queries][:, :, None] != points.T), 1)
-    gaps = jnp.where(unlike | (queries[:, None] == jnp.arange(count)), jnp.inf, gaps)
-    most = min(_NEIGHBOURS, max(count // _POINTS_PER_NEIGHBOUR, 1))
-    # Nearer neighbours would add more noise, to the gradient above all, than they tell.
-    ranks = np.arange(most // 2, most) + 1
-    radii = -jax.lax.top_k(-gaps, most)[0][:, most // 2 :]
-    free = size - fixed.sum(1)
-    found = jnp.isfinite(radii[:, -1]) & (radii[:, 0] > 0) & (free > 0)
-    log_radius = jnp.log(jnp.where(found[:, None], radii, 1)).mean(1) / 2
+    gaps = jnp.sum((white[:, :, None] - white[queries].T) ** 2, 1)  # [S, I]
+    unlike = jnp.any(fixed.T & (points[:, :, None] != points[queries].T), 1)
+    numbers = jnp.arange(count)
+    gaps = jnp.where(unlike | (numbers[:, None] == numbers[queries]), jnp.inf, gaps)
+    parts, free = min(_PARTS, max(count // _POINTS_PER_PART, 1)), size - fixed.sum(1)
+    radii = _least_of_each_part(gaps, parts)
+    usable = jnp.isfinite(radii) & (radii > 0)
+    pooled = blocks.sum_axis(1.0 * usable, 0).astype(int)
+    found = (2 * pooled > parts) & (free > 0)
+    # In units of the mean, so that many dimensions do not overflow.
+    logs = jnp.log(jnp.where(usable, radii, 1)) * free / 2
+    unit = jax.lax.stop_gradient(blocks.sum_axis(logs, 0) / jnp.maximum(pooled, 1))
+    reach = blocks.sum_axis(jnp.exp(jnp.where(usable, logs - unit, -jnp.inf).clip(max=_REACH)), 0)
+    log_reach = unit + jnp.log(jnp.where(found, reach, 1))
 
-    ball = free / 2 * math.log(math.pi) - jax.scipy.special.gammaln(free / 2 + 1)
+    halves = np.arange(size + 1) / 2
+    ball = trees.as_float(halves * math.log(math.pi) - special.gammaln(halves + 1))[free]
     stretch = jnp.sum(jnp.where(fixed, 0, jnp.log(scale)), 1) - _log_volumes(whitening, fixed)
-    share = float(special.digamma(ranks).mean() - special.digamma(count))
-    nearby = share - ball - free * log_radius - stretch
+    # Each ball holds an exponential share of its part, so their sum has a gamma distribution.
+    shares = special.digamma(np.arange(1, parts + 1)) - math.log((count - 1) / parts + 1)
+    nearby = trees.as_float(shares)[pooled - 1] - ball - log_reach - stretch
     normal = -(jnp.sum(white[queries] ** 2, 1) + size * math.log(2 * math.pi)) / 2 - stretch
     # A fitted normal flatters its own points, by half a nat in all for each of its parameters.
     normal -= size * (size + 3) / 4 / count
     better = ~fixed.any() & (jnp.sum(weight * found * (normal - nearby)) > 0)
     return jnp.where(better, normal, nearby), found
+
+
+def _least_of_each_part(gaps: Array, parts: int) -> Array:
+    """The minima [parts, I] of `gaps` [S, I]. Folding them first uses a CPU's vector units."""
+    padded = jnp.pad(gaps, [(0, -len(gaps) % (_FOLDS * parts)), (0, 0)], constant_values=jnp.inf)
+    folded = functools.reduce(jnp.minimum, jnp.split(padded, _FOLDS))
+    return blocks.computed_once(lambda: folded.reshape(-1, parts, gaps.shape[1]).min(0))
 
 
 def standardise(points: Array) -> tuple[Array, Array]:

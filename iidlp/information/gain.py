@@ -55,7 +55,7 @@ def joint_gain(
     draws, reference = jax.tree.map(trees.as_float, (draws, reference or draws))
     trees.length((draws, reference), "draws and reference draws", axis=1)
     designs = estimate.for_each_person(design, people)
-    options = answer_kinds.count_answers(answer_kinds.probe(behaviour, trees.take(designs, 0)))
+    options = answer_kinds.count_for(behaviour, trees.take(designs, 0))
 
     if options is None or options**people > _MOST_OUTCOMES:
         repeated = jax.tree.map(lambda leaf: leaf.repeat(answers, 0), draws)

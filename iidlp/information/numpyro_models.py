@@ -82,7 +82,7 @@ def numpyro_eig(
 
     def gain(row: tuple[Array, Design]) -> Estimate:
         draws = {"index": jnp.arange(count, dtype=float)}
-        if answers.count_answers(answers.probe(sampled, row)):
+        if answers.count_for(sampled, row):
             return enumerated.person_eig(sampled, draws, row)
         outer, inner = (trees.take(draws, (slice(first, None, 2), None)) for first in (0, 1))
         rows = trees.take(row, None)

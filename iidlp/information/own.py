@@ -17,12 +17,14 @@ import jax.numpy as jnp
 
 from iidlp.base import blocks, trees
 from iidlp.base.types import Answer, Array, Design, Draws, Hidden, Key
+from iidlp.base.unrolling import unrolled
 from iidlp.information import cohort, density, enumerated, estimate
 from iidlp.information.estimate import Estimate
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
 
 _ANSWERS = 128
+_LARGEST_LOG_ODDS = 30.0
 _CROWDED, _ALONE = 0.08, 0.25
 """Between these values of 1 / (effective number of draws), the density takes over from them."""
 _CEILING = 0.5
@@ -36,16 +38,23 @@ def own_eig(
 
     It is differentiable in the design. `saturated` says that the value may be far too low.
     """
-    count = trees.length(draws, "draws")
+    keys = trees.numbered_keys(key, trees.length(draws, "draws"))
+    return keyed_eig(keys, behaviour, draws, design, answers)
+
+
+def keyed_eig(
+    keys: Key, behaviour: Behaviour, draws: Hidden, design: Design, answers: int
+) -> Estimate:
+    """`own_eig`, with the key [S] of each draw's answer."""
+    count = len(keys)
     if answer_kinds.count_answers(example := answer_kinds.probe(behaviour, design)):
         gain = enumerated.person_eig(behaviour, draws, design)
         return gain._replace(saturated=gain.saturated & (gain.value > jnp.log(count) / 2))
 
-    simulated = jax.vmap(lambda key, one: behaviour(one, design).sample(seed=key))(
-        trees.numbered_keys(key, count), draws
-    )
+    sample = unrolled(lambda key, one: behaviour(one, design).sample(seed=key))
+    simulated = jax.vmap(sample)(keys, draws)
     used = min(answers, count)
-    sources = jnp.arange(used) * count // used
+    sources = slice(0, used * (count // used), count // used)
     has_paths = answer_kinds.has_paths(example)
     simulated = simulated if has_paths else jax.lax.stop_gradient(simulated)
     points = flatten(simulated)
@@ -55,7 +64,9 @@ def own_eig(
     chosen = trees.take(simulated, sources)
     chosen = trees.select(by_paths, chosen, jax.lax.stop_gradient(chosen))
     logs = jax.vmap(lambda answer: log_likelihoods(behaviour, draws, design, answer))(chosen)
-    update = _reweight(logs, sources)
+    one = unrolled(lambda one, answer: answer_kinds.log_likelihood(behaviour, one, design, answer))
+    moving = jax.vmap(one)(*trees.take((draws, simulated), sources))
+    update = _reweight(logs, moving)
 
     share = jax.lax.stop_gradient(update.concentration) - 1 / count
     weight = jnp.clip((share - _CROWDED) / (_ALONE - _CROWDED), 0, 1)
@@ -65,9 +76,6 @@ def own_eig(
     near = update.divergence + share / 2
     far = update.expected_log - log_density
     if has_paths:  # Where the draws are sparse a score's noise would swamp the gradient.
-        moving = jax.vmap(
-            lambda one, answer: answer_kinds.log_likelihood(behaviour, one, design, answer)
-        )(*trees.take((draws, simulated), sources))
         steady = jax.lax.stop_gradient(update.expected_log - moving) + moving - log_density
         far = jnp.where(by_paths, far, steady)
     terms = near + weight * (far - near)
@@ -82,13 +90,14 @@ def own_eig(
 
 def own_bytes(behaviour: Behaviour, draws: Draws, designs: Design, answers: int = _ANSWERS) -> int:
     """Roughly the working memory of `own_eig` for one of `draws` [N, S, ...] and `designs`."""
-    listed = answer_kinds.count_answers(answer_kinds.probe(behaviour, trees.take(designs, 0)))
+    listed = answer_kinds.count_for(behaviour, trees.take(designs, 0))
     return 16 * trees.length(draws, "draws", axis=1) * (listed or answers)
 
 
 def log_likelihoods(behaviour: Behaviour, draws: Hidden, design: Design, answer: Answer) -> Array:
     """Log p(answer) under each draw [S], with `IMPOSSIBLE` for log 0."""
-    logs = jax.vmap(lambda one: answer_kinds.log_likelihood(behaviour, one, design, answer))(draws)
+    one = unrolled(lambda one: answer_kinds.log_likelihood(behaviour, one, design, answer))
+    logs = jax.vmap(one)(draws)
     return jnp.maximum(logs, answer_kinds.IMPOSSIBLE)
 
 
@@ -107,18 +116,21 @@ class _Update(NamedTuple):
     score: Array  # zero, with the gradient of log p(y)
 
 
-def _reweight(logs: Array, sources: Array) -> _Update:
-    """From log-likelihoods [I, S] of answers that were simulated from the draws `sources` [I]."""
+def _reweight(logs: Array, own: Array) -> _Update:
+    """From the log-likelihoods [I, S] of answers, and those [I] under the draws that gave them."""
     count = logs.shape[1]
-    top = jax.lax.stop_gradient(logs.max(1))
-    relative = logs - top[:, None]
-    odds = jnp.exp(relative)
+    # No other draw makes an answer far likelier than its source does, so that stands for the most.
+    top = jax.lax.stop_gradient(own)
+
+    def against_source() -> tuple[Array, Array]:
+        relative = jnp.clip(logs - top[:, None], -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
+        return relative, jnp.exp(relative)
+
+    relative, odds = blocks.computed_once(against_source)
     total = blocks.sum_axis(odds, 1)
     mean_relative = blocks.sum_axis(odds * relative, 1) / total
     log_marginal = jnp.log(total / count)
-    own = relative[jnp.arange(len(sources)), sources]
-    others = blocks.sum_axis(jnp.where(jnp.arange(count) == sources[:, None], 0, odds), 1)
-    nested = own - jnp.log(others / max(count - 1, 1))
+    nested = -jnp.log(jnp.maximum(total - 1, 0) / max(count - 1, 1))
     return _Update(
         divergence=mean_relative - log_marginal,
         concentration=blocks.sum_axis(odds**2, 1) / total**2,

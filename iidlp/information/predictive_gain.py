@@ -27,7 +27,7 @@ def answer_table(key: Key, behaviour: Behaviour, draws: Hidden, design: Design) 
     Answers that cannot be enumerated are represented by 16 simulated ones, weighted by their
     likelihood under each draw. The key seeds those.
     """
-    if answers.count_answers(answers.probe(behaviour, design)):
+    if answers.count_for(behaviour, design):
         return jax.vmap(lambda one: answers.probabilities(behaviour(one, design)), out_axes=1)(
             draws
         )
@@ -99,7 +99,7 @@ def epig(
     target_variation = jnp.sum(target_contrasts.reshape(targets, -1) ** 2, 1)
     item_bytes = 8 * tables.shape[1] * (count + len(target_marginal))
     target_signals = None
-    if not answers.count_answers(answers.probe(behaviour, trees.take(target_designs, 0))):
+    if not answers.count_for(behaviour, trees.take(target_designs, 0)):
         signal_bytes = own.own_bytes(behaviour, target_draws, target_designs)
         item_bytes += signal_bytes
         target_signals = blocks.map_blocks(

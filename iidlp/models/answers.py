@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from iidlp.base.types import Answer, Array, Design, Hidden
+from iidlp.models import censoring
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.distributions import FromNumPyro
 
@@ -71,6 +72,13 @@ def probe(behaviour: Behaviour, design: Design) -> distrax.Distribution:
     return behaviour(behaviour.constrain(behaviour.generic_outputs()), design)
 
 
+def count_for(behaviour: Behaviour, design: Design) -> int | None:
+    """`count_answers` of the behaviour's answer to one design. It computes nothing."""
+    counts = []
+    jax.eval_shape(lambda one: counts.append(count_answers(probe(behaviour, one))), design)
+    return counts[0]
+
+
 def require_enumerable(distribution: distrax.Distribution) -> int:
     """K, or an error that says why the answers cannot be listed."""
     if (count := count_answers(distribution)) is None:
@@ -105,6 +113,8 @@ def log_probability(distribution: distrax.Distribution, answer: Answer) -> Array
         return jnp.where((answer == 0) | (answer == 1), value, -jnp.inf)
     if isinstance(distribution, FewOptions):
         return distribution.log_of(answer)
+    if isinstance(distribution, distrax.ClippedNormal):
+        return censoring.log_probability(distribution, answer)
     if _from_probabilities(distribution):
         distribution = distrax.Categorical(logits=logits(distribution))
     return distribution.log_prob(answer)

@@ -3,18 +3,23 @@
 from typing import TYPE_CHECKING
 
 import distrax
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 from iidlp.base.types import Array, Key
 
 if TYPE_CHECKING:
     import numpyro.distributions
 
+_MOST_LISTED = 100  # successes of a binomial answer
+
 
 def as_distrax(given: object) -> distrax.Distribution:
     """A distrax or NumPyro distribution as a distrax one. NumPyro's batch axes of one are dropped.
 
-    Bernoulli and categorical ones become distrax's own, so that their answers can be enumerated.
+    Bernoulli, categorical and small binomial ones become distrax's own, so that their answers can
+    be enumerated.
     """
     if isinstance(given, distrax.Distribution):
         return given
@@ -34,7 +39,33 @@ def as_distrax(given: object) -> distrax.Distribution:
             return distrax.Categorical(logits=base.logits.ravel())
         case distributions.CategoricalProbs():
             return distrax.Categorical(probs=base.probs.ravel())
+        case distributions.BinomialProbs() | distributions.BinomialLogits():
+            return _binomial(base)
     return FromNumPyro(given)
+
+
+def _binomial(given: "numpyro.distributions.Distribution") -> distrax.Distribution:
+    from numpyro import distributions
+
+    total = given.total_count
+    if isinstance(given, distributions.BinomialProbs):
+        # Under `vmap` NumPyro's sampler never ends if rounding has put a probability above one.
+        given = distributions.BinomialProbs(jnp.clip(given.probs, 0, 1), total)
+    if isinstance(total, jax.core.Tracer) or np.max(total) > _MOST_LISTED:
+        return FromNumPyro(given)
+    return _Count(FromNumPyro(given), int(np.max(total)))
+
+
+class _Count(distrax.Categorical):
+    """A count up to a small total, whose values can be listed."""
+
+    def __init__(self, given: "FromNumPyro", total: int) -> None:
+        super().__init__(logits=jax.vmap(given.log_prob)(jnp.arange(total + 1)))
+        self.given = given
+
+    def log_prob(self, value: Array) -> Array:
+        possible = (value >= 0) & (value < self.num_categories)
+        return jnp.where(possible, self.given.log_prob(jnp.where(possible, value, 0)), -jnp.inf)
 
 
 class FromNumPyro(distrax.Distribution):

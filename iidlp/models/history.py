@@ -180,7 +180,7 @@ def empty_history(
     answer = jax.eval_shape(
         lambda: answer_kinds.probe(model.behaviour, design).sample(seed=jax.random.key(0))
     )
-    if answer_kinds.count_answers(answer_kinds.probe(model.behaviour, design)):
+    if answer_kinds.count_for(model.behaviour, design):
         answer = jax.ShapeDtypeStruct((), jnp.int32)
     columns = jax.tree.map(
         lambda leaf: jnp.zeros((capacity, *leaf.shape), leaf.dtype),
@@ -200,7 +200,7 @@ def check_history(behaviour: Behaviour, history: History) -> Array:
         value, slopes = jax.value_and_grad(likelihood)(behaviour.generic_outputs())
         finite = trees.all_finite((context, slopes)) & ~jnp.isnan(value)
         allowed = trees.all_finite(answer)
-        if count := answer_kinds.count_answers(answer_kinds.probe(behaviour, design)):
+        if count := answer_kinds.count_for(behaviour, design):
             allowed = jnp.any(answer == jnp.arange(count)) & ~(finite & jnp.isneginf(value))
         return ~allowed, allowed & ~finite
 

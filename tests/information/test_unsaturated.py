@@ -193,3 +193,18 @@ def test_bad_input_is_refused(change, message):
     given = {"posterior": prior, "contexts": None, "designs": [1.0]} | change
     with pytest.raises(ValueError, match=message):
         iidlp.eig_bounds(jax.random.key(10), model, **given)
+
+
+@pytest.mark.parametrize("estimator", ["bounded", "marginal"])
+def test_a_method_scores_candidates_by_them(estimator):
+    prior = iidlp.MeanField.around(jnp.zeros((2, 1)), 1.0)
+    model = iidlp.Model(helpers.measurement, helpers.Linear(), prior=prior)
+    history = iidlp.empty_history(model, jnp.zeros(2), 0.0)
+    method = iidlp.Method(iidlp.Variational(max_epochs=2), iidlp.InformationGain(estimator))
+    state = iidlp.init(jax.random.key(11), model, method, history)
+    contexts, candidates = np.array([[1.0, 0.0], [1.0, 1.0], [0.0, 2.0]]), [1.0, 1000.0, 300.0]
+    _, questions, found = iidlp.propose(jax.random.key(12), state, contexts, candidates)
+    assert (questions.candidate == 1).all()
+    np.testing.assert_allclose(
+        found.scores, [linear_eig(d * contexts) for d in candidates], atol=0.1
+    )

@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from iidlp.base import blocks, trees
 from iidlp.base.types import Answer, Array, Design, Hidden, Key, Tree, Weights
-from iidlp.inference.posteriors import Posterior, _Unconditioned
+from iidlp.inference.posteriors import Posterior, Unconditioned
 from iidlp.inference.weight_space.distributions import Gaussian, MeanField
 from iidlp.information import estimate
 from iidlp.information.estimate import PerPerson
@@ -192,7 +192,7 @@ def _as_population(posterior: Posterior, model: Model) -> Population:
 
 
 @_as_population.register
-def _(posterior: _Unconditioned, model: Model) -> Population:
+def _(posterior: Unconditioned, model: Model) -> Population:
     return posterior.population
 
 

@@ -10,7 +10,7 @@ import itertools
 import jax
 import numpy as np
 
-from iidlp.base import compiling
+from iidlp.base import compiling, trees
 from iidlp.base.blocks import doubled
 from iidlp.base.types import Array, Design
 from iidlp.models import answers
@@ -59,13 +59,10 @@ class TableFormat:
             if missing := set(attributes) - set(option.attributes) - {"delay", "probabilities"}:
                 raise ValueError(f"the option {option.name} has no {missing.pop()}")
         result = cls(spec, behaviour, options, attributes)
-        example, counts = jax.tree.map(lambda leaf: leaf[0], result.shape(result.blank(1))), []
-        jax.eval_shape(
-            lambda d: counts.append(answers.count_answers(answers.probe(behaviour, d))), example
-        )
-        if (counts[0] or 0) != len(options):
+        count = answers.count_for(behaviour, trees.take(result.shape(result.blank(1)), 0))
+        if (count or 0) != len(options):
             raise ValueError(
-                f"the behaviour gives {counts[0] or 'numbers as'} answers, but the spec has "
+                f"the behaviour gives {count or 'numbers as'} answers, but the spec has "
                 f"{len(options)} options"
             )
         return result

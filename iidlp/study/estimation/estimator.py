@@ -61,7 +61,7 @@ class Estimator(SpecModel):
         with tqdm(desc="Fitting", unit=" rounds", leave=False, disable=None) as progress:
             for fit, info in self._refinements(key, learner, answers):
                 fitted, summary = self._fitted(learner, fit, info), None
-                if info.replace(credible=None).reliable:
+                if info.computed:
                     summary = summaries.summarise(fitted, people)
                     fitted = self._fitted(learner, fit, info, summary)
                     if summary.unmixed.empty:  # More work would not make it more credible.
@@ -82,7 +82,7 @@ class Estimator(SpecModel):
         for fit, info in self._refinements(key, learner, answers):  # noqa: B007
             if info.sampling and info.sampling.r_hat < _ROUGH_R_HAT:
                 info = info.replace(sampling=info.sampling.replace(reliable=np.True_))
-            if info.replace(credible=None).reliable:
+            if info.computed:
                 break
         return self._fitted(learner, fit, info)
 

@@ -4,7 +4,6 @@ A person's draws follow from the seed, their context and their own answers alone
 does not change with the table's other rows or their order.
 """
 
-import concurrent.futures
 import dataclasses
 import functools
 import zlib
@@ -124,7 +123,7 @@ def estimate(
 
     firsts = range(0, len(contexts), _PEOPLE)
     parts = [chunk(0)]  # which compiles for the others
-    with concurrent.futures.ThreadPoolExecutor(joblib.cpu_count()) as pool:
+    with compiling.threads(joblib.cpu_count()) as pool:
         rest = pool.map(chunk, firsts[1:])
         parts += tqdm(rest, "Respondents", len(firsts) - 1, leave=False, disable=None, delay=1)
     return pd.concat(parts, ignore_index=True)

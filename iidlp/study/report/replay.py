@@ -1,6 +1,5 @@
 """Comparing rules offline, on people who have answered many questions."""
 
-import concurrent.futures
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from iidlp.base import compiling
 from iidlp.base.status import raise_for_status
 from iidlp.design.method import Method
 from iidlp.inference.posteriors import Posterior
@@ -221,7 +221,7 @@ def replay(
         one_rule = functools.partial(_replay_split, table_format, *known, data, split, most)
         return pd.concat(one_rule(method).assign(rule=name) for name, method in methods.items())
 
-    with concurrent.futures.ThreadPoolExecutor(joblib.cpu_count()) as pool:
+    with compiling.threads(joblib.cpu_count()) as pool:
         parts = pool.map(run, range(seed, seed + splits))
         frame = pd.concat(tqdm(parts, total=splits, unit="split", disable=None), ignore_index=True)
     names = np.asarray(rows.table[spec.person].identifiers()[data.firsts()])

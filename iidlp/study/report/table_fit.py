@@ -1,11 +1,10 @@
 """From tables to a fitted model and its report."""
 
-import concurrent.futures
-
 import jax
 import numpy as np
 import pandas as pd
 
+from iidlp.base import compiling
 from iidlp.inference.predictive import require_level
 from iidlp.study.arrays import Flags, Floats, Integers
 from iidlp.study.data import encoding, layouts
@@ -96,7 +95,7 @@ def fit(
         partial = estimator.rough(test_key, data.take(used), tested[used])
         return *predictions.score(test_key, partial, data.take(tested)), partial.reliable
 
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+    with compiling.threads(1) as pool:
         testing = pool.submit(test) if tested.any() else None
         if testing and data.contexts.size >= _MOST_SIDE_BY_SIDE:
             testing.result()
