@@ -86,6 +86,26 @@ class Sampling(struct.PyTreeNode):
     tail_ess: Array | None = None  # [], and for the ends of a 90% interval
 
 
+class Tempering(struct.PyTreeNode):
+    """Diagnostics of particles, which form two halves that are resampled apart.
+
+    >>> prior = {"valuation": distrax.Uniform(0.0, 40.0)}
+    >>> model = iidlp.Model(iidlp.posted_price.fix(sharpness=9.0), prior=prior)
+    >>> history = iidlp.make_history(None, designs=[10.0, 30.0], answers=[1, 0])
+    >>> bool(iidlp.fit(jax.random.key(0), model, iidlp.SMC(), history)[1].tempering.reliable)
+    True
+    """
+
+    reliable: Array  # [], false if the particles have lost the posterior
+    log_evidence: Array  # [], the logarithm of the probability of all the answers under the prior
+    log_evidence_error: Array  # [], its standard error
+    disagreement: Array  # [], in nats, between the halves' evidence for the latest answers
+    memory: Array  # [], the particles' correlation with their places before the last stage's moves
+    surprise: Array  # [], the most nats by which new answers worsened the fit to earlier ones
+    stages: Array  # [], of tempering, in this update
+    moves: Array  # []
+
+
 class FitInfo(struct.PyTreeNode):
     """Diagnostics of one update. A subclass may add fields, each with a default.
 
@@ -97,6 +117,7 @@ class FitInfo(struct.PyTreeNode):
         status: [], the `Status` of any faults.
         sampling: From Markov chains: `r_hat`, `bulk_ess`, `tail_ess`, `acceptance`, `divergence`
             and whether they are `reliable`.
+        tempering: From particles: the `log_evidence`, and whether they are `reliable`.
         converged: [], the learner's own verdict, such as whether a search reached the mode.
         credible: [], whether the fit predicts its own answers about as well as a simple regression.
             `fit` and `refit` set it, for discrete choices and a learner that gives a verdict.
@@ -113,6 +134,7 @@ class FitInfo(struct.PyTreeNode):
     sampling: Sampling | None = None
     converged: Array | None = None
     credible: Array | None = None
+    tempering: Tempering | None = None
 
     @classmethod
     def of(cls, loss: Array, iterations: Array | int) -> Self:
@@ -121,10 +143,16 @@ class FitInfo(struct.PyTreeNode):
         return cls(loss, jnp.asarray(iterations), status)
 
     @property
+    def computed(self) -> Array | None:
+        """Whether the learner passed its own checks, if it has any. More work can change that."""
+        draws = [part.reliable for part in (self.sampling, self.tempering) if part is not None]
+        checks = draws if self.converged is None else [*draws, self.converged]
+        return functools.reduce(operator.and_, checks) if checks else None
+
+    @property
     def reliable(self) -> Array | None:
         """Whether the fit passed all of its checks, if it had any."""
-        mixed = None if self.sampling is None else self.sampling.reliable
-        checks = [check for check in (mixed, self.converged, self.credible) if check is not None]
+        checks = [check for check in (self.computed, self.credible) if check is not None]
         return functools.reduce(operator.and_, checks) if checks else None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from iidlp.base import compiling, trees
 from iidlp.base.status import raise_for_status
-from iidlp.base.types import Design, Key
+from iidlp.base.types import Key
 from iidlp.inference.base import Feature, Fit, FitInfo, Learner, fit_once
 from iidlp.inference.baseline import worst_credible_loss
 from iidlp.models import answers
@@ -33,6 +33,12 @@ def failures(info: FitInfo) -> list[str]:
         if chains.bulk_ess is not None and chains.tail_ess is not None:
             facts.insert(1, f"effective sample size {min(chains.bulk_ess, chains.tail_ess):.0f}")
         found.append(f"the chains have not mixed ({', '.join(facts)})")
+    if (particles := info.tempering) and not particles.reliable:
+        found.append(
+            "the particles have lost the posterior, or some answers contradict the others "
+            f"(disagreement {particles.disagreement:.1f}, memory {particles.memory:.2f}, "
+            f"surprise {particles.surprise:.0f})"
+        )
     if info.converged is not None and not info.converged:
         found.append("the search has not reached a unique mode with accurate integrals")
     if info.credible is not None and not info.credible:
@@ -45,9 +51,10 @@ def warn_for_sampling(info: FitInfo | None) -> None:
     if info is None or not trees.is_known(info) or not (found := failures(info)):
         return
     advice = "check the behaviour, the answers' coding and the prior"
-    if not info.replace(credible=None).reliable:
+    if not info.computed:
         searched = "let it search longer, as by Newton's max_steps and points, and see its limits"
         advice = "raise Bayes.max_attempts" if info.sampling else searched
+        advice = "raise SMC.particles, or fit with Bayes" if info.tempering else advice
     warnings.warn(f"{', and '.join(found)}: {advice}", SamplingWarning, stacklevel=3)
 
 
@@ -79,11 +86,9 @@ def fit(key: Key, model: Model, inference: Learner, history: History) -> tuple[F
     """
     if not (isinstance(model, Model) and isinstance(inference, Learner)):
         raise ValueError("fit takes a key, a Model, a learner such as Bayes(), and a history")
-    if trees.is_known(history):
-        if not np.asarray(history.mask).any() and Feature.UNCERTAINTY not in inference.provides:
-            raise ValueError("the history holds no answers, so there is nothing to estimate")
-        with jax.ensure_compile_time_eval():
-            inference = inference.sized_for(model, history)
+    empty = trees.is_known(history) and not np.asarray(history.mask).any()
+    if empty and Feature.UNCERTAINTY not in inference.provides:
+        raise ValueError("the history holds no answers, so there is nothing to estimate")
     result, info = first_reliable(key, model, inference, history)
     warn_for_sampling(info)
     return result, info
@@ -93,10 +98,13 @@ def first_reliable(
     key: Key, model: Model, learner: Learner, history: History, start: Fit | None = None
 ) -> tuple[Fit, FitInfo]:
     """The first of `refinements` that needs no more work, or the last. Under `jit`, one update."""
+    if trees.is_known(history):
+        with jax.ensure_compile_time_eval():
+            learner = learner.sized_for(model, history)
     if compiling.transforming():
         return fit_once(key, model, learner, history, start)
     for result, info in refinements(key, model, learner, history, start):  # noqa: B007
-        if info.replace(credible=None).reliable:  # More work would not make it more credible.
+        if info.computed:  # More work would not make it more credible.
             break
     return result, info
 
@@ -105,20 +113,10 @@ def refinements(
     key: Key, model: Model, learner: Learner, history: History, start: Fit | None = None
 ) -> Iterator[tuple[Fit, FitInfo]]:
     """The learner's `refinements`, each checked for faults and against the answers."""
-    limit = None
+    limit, example = None, jax.eval_shape(lambda: trees.take(history.design, 0))
     for result, info in learner.refinements(key, model, history, start):
         raise_for_status(info.status)
-        if info.reliable is not None and _is_choice(model, history):
+        if info.reliable is not None and answers.count_for(model.behaviour, example):
             limit = limit or worst_credible_loss(history)
             info = info.replace(credible=np.float32(info.loss) < limit)
         yield result, info
-
-
-def _is_choice(model: Model, history: History) -> bool:
-    counts = []
-
-    def count(designs: Design) -> None:
-        counts.append(answers.count_answers(answers.probe(model.behaviour, trees.take(designs, 0))))
-
-    jax.eval_shape(count, history.design)
-    return counts[0] is not None

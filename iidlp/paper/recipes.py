@@ -9,6 +9,7 @@ from iidlp.design.criteria import InformationGain, PredictiveGain
 from iidlp.design.method import Method
 from iidlp.design.recommended import recommended_methods
 from iidlp.design.selection.rank import Rank
+from iidlp.inference.automatic import Automatic
 from iidlp.inference.mcmc.bayes import Bayes
 from iidlp.inference.weight_space.laplace import Laplace
 from iidlp.inference.weight_space.maximum_likelihood import MaximumLikelihood
@@ -114,7 +115,7 @@ def methods(recipe: Recipe | None = None) -> dict[str, Method]:
     ['auto', 'auto-one-for-all', 'Random-per-person', 'adaptive', 'population']
     """
     recipe = recipe or Recipe()
-    return recommended_methods(recipe.bayes, recipe.epig) | paper_methods(recipe)
+    return recommended_methods(Automatic(recipe.bayes), recipe.epig) | paper_methods(recipe)
 
 
 def paper_methods(recipe: Recipe) -> dict[str, Method]:

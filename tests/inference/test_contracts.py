@@ -22,6 +22,8 @@ HISTORY = iidlp.make_history(
 LEARNERS = {
     "Bayes": iidlp.Bayes(),
     "Newton": iidlp.Newton(),
+    "SMC": iidlp.SMC(256),
+    "Automatic": iidlp.Automatic(),
     "MaximumLikelihood": iidlp.MaximumLikelihood(0.03, restarts=2, max_epochs=30),
     "Variational": iidlp.Variational(max_epochs=30, prior=iidlp.RandomPrior(1.0)),
     "warm Variational": iidlp.Variational(

@@ -1,0 +1,1 @@
+"""Sequential Monte Carlo: a population of particles that follows the posterior."""
