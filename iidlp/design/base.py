@@ -153,6 +153,10 @@ class Criterion(Part):
         """Scores [D] or [D, N], higher being better, or an `Estimate` of them."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__(key, period)")
 
+    def without_candidates(self, history: History) -> "Criterion":
+        """The criterion for a search that was given no candidates. By default it is this one."""
+        return self
+
 
 class Selection(Part):
     """Turns a criterion's scores into picks. It should avoid what `period.allowed` bars.
@@ -172,6 +176,20 @@ class Selection(Part):
     def status(self, details: Tree) -> Array | int:
         """The bits of any `Status` that its diagnostics `details` show."""
         return 0
+
+
+def scores_of(scored: Array | Estimate, period: Period) -> Array:
+    """A criterion's scores, if they are [D] or [D, N], with zero for people who are padding."""
+    scores = trees.as_float(scored.value if isinstance(scored, Estimate) else scored)
+    count, people = period.candidate_count, len(period.contexts)
+    if scores.shape not in ((count,), (count, people)):
+        raise ValueError(
+            f"a criterion must return scores [D] or [D, N], not {scores.shape} for "
+            f"D = {count} and N = {people}"
+        )
+    if period.sizes is None or scores.ndim == 1:
+        return scores
+    return jnp.where(period.present, scores, 0)
 
 
 PolicyFunction: TypeAlias = Callable[[Key, Period], Design]

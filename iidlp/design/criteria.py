@@ -1,20 +1,26 @@
 """The scores that methods give to candidates."""
 
+from collections.abc import Callable, Sequence
+
 import jax
 import jax.numpy as jnp
 
 from iidlp.base import blocks, trees
 from iidlp.base.trees import static
-from iidlp.base.types import Array, Design, Hidden, Key
+from iidlp.base.types import Array, Design, Hidden, Key, Tree
 from iidlp.design.base import Criterion
 from iidlp.design.period import Period
 from iidlp.inference.base import Feature
-from iidlp.information import enumerated, estimate, nested
+from iidlp.information import enumerated, estimate, nested, nuisance
+from iidlp.information.bounds.both_sides import eig_bounds
+from iidlp.information.bounds.marginal import marginal_eig
 from iidlp.information.estimate import Estimate
 from iidlp.information.own import own_bytes, own_eig
 from iidlp.information.predictive_gain import epig
+from iidlp.models.history import History
 
-ESTIMATORS = ("summed", "per_person", "shared", "nested")
+ESTIMATORS = ("summed", "per_person", "shared", "nested", "bounded", "marginal")
+_FOR_CELLS = 4
 
 
 class InformationGain(Criterion):
@@ -24,6 +30,8 @@ class InformationGain(Criterion):
         estimator: `summed` adds each person's own EIG and `per_person` keeps them apart; both
             need enumerable answers. `shared` is the lower bound of `shared_nested_eig`, and
             `nested` is Eq. (5) as written; both estimate the joint EIG, and can saturate.
+            `bounded` is the lower bound of `eig_bounds`, and `marginal` is `marginal_eig`; both
+            are joint too, do not saturate, take seconds, and need a model without random effects.
         draws: S for the enumerated forms, and I for the nested ones.
         inner_draws: J.
 
@@ -34,17 +42,21 @@ class InformationGain(Criterion):
     draws: int = static(1500)
     inner_draws: int = static(1500)
 
-    handles_padding = True
-
     def __post_init__(self) -> None:
         trees.require_counts(self, "draws", "inner_draws")
         if self.estimator not in ESTIMATORS:
             raise ValueError(f"unknown estimator {self.estimator!r}: choose from {ESTIMATORS}")
 
     @property
+    def handles_padding(self) -> bool:
+        """All but the estimators that draw the cohort themselves."""
+        return self.estimator not in ("bounded", "marginal")
+
+    @property
     def needs(self) -> Feature:
-        """Draws that differ, and fresh ones for Eq. (5)."""
-        return Feature.FRESH_DRAWS if self.estimator == "nested" else Feature.UNCERTAINTY
+        """Draws that differ, and fresh ones for Eq. (5) and for a density."""
+        fresh = self.estimator in ("nested", "bounded")
+        return Feature.FRESH_DRAWS if fresh else Feature.UNCERTAINTY
 
     @property
     def enumerates(self) -> bool:
@@ -54,6 +66,11 @@ class InformationGain(Criterion):
     def __call__(self, key: Key, period: Period) -> Estimate:
         """The EIG of each candidate."""
         behaviour, candidates, draw = period.behaviour, period.candidates, period.draw.for_scoring()
+        if self.estimator in ("bounded", "marginal"):
+            if period.model.individual:
+                raise ValueError(f"the {self.estimator} estimator cannot use random effects")
+            given = key, period.model, period.fit.posterior, period.contexts, candidates
+            return eig_bounds(*given).lower if self.estimator == "bounded" else marginal_eig(*given)
         if self.estimator == "nested":
             return nested.nested_eig(
                 key, behaviour, draw, candidates, outer=self.draws, inner=self.inner_draws
@@ -94,6 +111,12 @@ class PredictiveGain(Criterion):
     def __post_init__(self) -> None:
         trees.require_counts(self, "targets", "draws")
 
+    def without_candidates(self, history: History) -> Criterion:
+        """With no contexts or designs to say which answers matter, the parameters do."""
+        if self.designs is None and not history.context.shape[1]:
+            return OwnInformation(self.draws)
+        return self
+
     def __call__(self, key: Key, period: Period) -> Array:
         """Scores [D, N]."""
         draw_key, answer_key, pair_key = jax.random.split(key, 3)
@@ -127,25 +150,41 @@ class OwnInformation(Criterion):
 
     Attributes:
         draws: The most posterior draws to use.
+        about: What the gain is about, with the rest as nuisance: some parameters' names, or a
+            function from one person's parameters to a few numbers. By default, all of them.
 
     >>> method = iidlp.Method(iidlp.Bayes(), iidlp.OwnInformation(), iidlp.best_per_person)
+    >>> about_the_valuation = iidlp.OwnInformation(about=["valuation"])
     """
 
     draws: int = static(512)
+    about: Sequence[str] | Callable[[Hidden], Tree] | None = static(None)
 
     needs = Feature.UNCERTAINTY
     handles_padding = True
 
     def __post_init__(self) -> None:
         trees.require_counts(self, "draws")
+        if self.about is not None and not callable(self.about):
+            names = (self.about,) if isinstance(self.about, str) else tuple(self.about)
+            if not names:
+                raise ValueError("about must name at least one parameter")
+            object.__setattr__(self, "about", names)
 
     def __call__(self, key: Key, period: Period) -> Array:
         """Scores [D, N]."""
         draw_key, answer_key = jax.random.split(key)
+        if self.about is not None and period.most_draws:  # Each cell needs draws of its own.
+            period = period.replace(most_draws=_FOR_CELLS * period.most_draws)
         draws, people = estimate.by_person(period.draw(draw_key, self.draws)), len(period.contexts)
         item_bytes = own_bytes(period.behaviour, draws, period.history.design)
+        if self.about is not None:
+            of_interest = nuisance.quantity(period.behaviour, self.about)
+            draws = jax.vmap(lambda own: nuisance.in_cells(own, of_interest))(draws)
 
         def gain(person: tuple[Hidden, Design]) -> Array:
+            if self.about is not None:
+                return nuisance.eig_about(answer_key, period.behaviour, *person)
             return own_eig(answer_key, period.behaviour, *person).value
 
         def score(design: Design) -> Array:

@@ -6,16 +6,25 @@ import operator
 import jax
 import jax.numpy as jnp
 
-from iidlp.base import trees
 from iidlp.base.status import Status, flag
 from iidlp.base.trees import static
-from iidlp.base.types import Array, Key
-from iidlp.design.base import Criterion, Decision, Part, Policy, Selection, adopt_functions
+from iidlp.base.types import Key
+from iidlp.design.base import (
+    Criterion,
+    Decision,
+    Part,
+    Policy,
+    Selection,
+    adopt_functions,
+    scores_of,
+)
 from iidlp.design.period import Period
 from iidlp.design.search.candidates import Search
 from iidlp.design.selection.rank import Rank
 from iidlp.inference.base import Feature
 from iidlp.information.estimate import Estimate
+
+_EXAMPLES = 32  # random designs that stand for the caller's candidates, if there are none
 
 
 class ScoreAndSelect(Policy):
@@ -70,19 +79,22 @@ class ScoreAndSelect(Policy):
 
     def decide(self, key: Key, period: Period, state: None) -> Decision:
         """The picked candidates, with their scores."""
-        status = jnp.int32(0)
+        status, criterion = jnp.int32(0), self.criterion
         if self.search is not None:
-            search_key, _ = jax.random.split(jax.random.fold_in(key, 2))
-            found, status = self.search(search_key, jax.lax.stop_gradient(period))
+            search_key, example_key = jax.random.split(jax.random.fold_in(key, 3))
+            if period.candidates is None:
+                criterion = criterion.without_candidates(period.history)
+                period = period.with_examples(self.search.space.sample(example_key, _EXAMPLES))
+            found, status = self.search(search_key, *jax.lax.stop_gradient((period, criterion)))
             period = period.offering(found)
         if not 1 <= period.questions <= (count := period.candidate_count):
             raise ValueError(
                 f"cannot ask {period.questions} different questions from {count} candidates"
             )
         (score_key, pick_key), known = jax.random.split(key), jax.lax.stop_gradient(period)
-        scored = self.criterion(score_key, known)
+        scored = criterion(score_key, known)
         estimate = scored if isinstance(scored, Estimate) else None
-        scores = _checked(scored.value if isinstance(scored, Estimate) else scored, period)
+        scores = scores_of(scored, period)
         picks, details = self.selection(pick_key, known, scores)
         if self.opening is not None:
             opening = self.opening + jnp.arange(period.questions)
@@ -91,16 +103,3 @@ class ScoreAndSelect(Policy):
         status |= flag(~jnp.isfinite(scores), Status.NON_FINITE_SCORES)
         status |= decision.status | self.selection.status(details)
         return decision.replace(status=status, scores=scores, estimate=estimate, details=details)
-
-
-def _checked(scores: Array, period: Period) -> Array:
-    """Scores of a shape that a selection rule takes, with zero for people who are padding."""
-    scores, count, people = trees.as_float(scores), period.candidate_count, len(period.contexts)
-    if scores.shape not in ((count,), (count, people)):
-        raise ValueError(
-            f"a criterion must return scores [D] or [D, N], not {scores.shape} for "
-            f"D = {count} and N = {people}"
-        )
-    if period.sizes is None or scores.ndim == 1:
-        return scores
-    return jnp.where(period.present, scores, 0)

@@ -215,11 +215,7 @@ def refit(key: Key, state: State) -> State:
         raise ValueError("this method fits no model: call iidlp.fit on state.history")
     if trees.is_known(state.history) and not np.asarray(state.history.mask).any():
         return state
-    model, learner, history = state.model, state.method.inference, state.history
-    if trees.is_known(history):
-        with jax.ensure_compile_time_eval():
-            learner = learner.sized_for(model, history)
-    fit, info = first_reliable(key, model, learner, history, state.fit)
+    fit, info = first_reliable(key, state.model, state.method.inference, state.history, state.fit)
     warn_for_sampling(info)
     return state.replace(fit=fit, status=state.status | info.status)
 
@@ -352,7 +348,7 @@ def _record(
     status = check_history(model.behaviour, new) | flag(
         rows.candidate == FAILED, Status.INVALID_PICK
     )
-    if answer_kinds.count_answers(answer_kinds.probe(model.behaviour, trees.take(new.design, 0))):
+    if answer_kinds.count_for(model.behaviour, trees.take(new.design, 0)):
         new = new.replace(answer=new.answer.astype(jnp.int32))
     size = history.size + jnp.asarray(count, history.size.dtype)
     status |= flag(size > history.capacity, Status.OVERFLOW)

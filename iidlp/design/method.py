@@ -6,6 +6,7 @@ from iidlp.base.trees import static
 from iidlp.design.base import Criterion, Part, Policy, Selection, adopt_functions
 from iidlp.design.greedy import ScoreAndSelect
 from iidlp.design.search.candidates import Search
+from iidlp.design.search.space import Space
 from iidlp.design.selection.rank import Rank
 from iidlp.design.stopping import Stopping
 from iidlp.inference.base import Feature, Learner
@@ -81,6 +82,17 @@ class Method(struct.PyTreeNode):
         """The policy or its parts, and any stopping rule."""
         choosing = self._scoring().parts if self.policy is None else (self.policy,)
         return *choosing, *([self.stopping] if self.stopping else [])
+
+    def within(self, space: Space) -> "Method":
+        """The method where there are no candidates to choose from, but a space of designs.
+
+        One that scores designs under a posterior searches it. Any other that scores designs gets
+        random candidates from it.
+        """
+        if self.criterion is None or self.search is not None:
+            return self
+        search = Search(space, per_person=not isinstance(self.selection, Rank))
+        return self.replace(search=search if self.criterion.needs else search.replace(steps=0))
 
     def without_learner(self) -> "Method":
         """The same policy and stopping rule, to run against the fit that `init` is given."""

@@ -11,7 +11,7 @@ from iidlp.design.padding import Sizes
 from iidlp.design.questions import Questions
 from iidlp.inference.base import Fit, Learner
 from iidlp.inference.people import draw_people
-from iidlp.inference.posteriors import Posterior
+from iidlp.inference.posteriors import Posterior, Rotated
 from iidlp.inference.predictive import draw_hidden
 from iidlp.information.estimate import PerPerson, repeated
 from iidlp.models.behaviour import Behaviour
@@ -32,6 +32,7 @@ class Belief(struct.PyTreeNode):
             conditioned on their own answers. Otherwise those come from the population.
         history: The answers so far.
         present: [N], false for padding, about which there is nothing to learn.
+        most: A limit on the draws. Under one, stored draws are picked at random.
 
     >>> key, model, contexts = jax.random.key(0), iidlp.Model(), jnp.zeros((3, 2))
     >>> posterior = iidlp.MeanField.around(model.init(key, contexts), 0.1)
@@ -45,10 +46,14 @@ class Belief(struct.PyTreeNode):
     people: Array | None = None
     history: History | None = None
     present: Array | None = None
+    most: int | None = static(None)
 
     def __call__(self, key: Key, count: int) -> Draws:
         """Draws [count, N, ...], or fewer if the posterior holds fewer."""
-        cohort = key, self.model, self.posterior, self.contexts
+        posterior = self.posterior
+        if self.most is not None:
+            posterior, count = Rotated.at_random(key, posterior), min(count, self.most)
+        cohort = key, self.model, posterior, self.contexts
         if self.people is None or self.history is None:
             return self.without_padding(draw_hidden(*cohort, count))
         people = self.people
@@ -96,6 +101,7 @@ class Period(struct.PyTreeNode):
         asked: How many questions the study has put so far, answered or not.
         sizes: How many of the people, the caller's candidates and the pending questions are real,
             if the rest is padding. Only a part that `handles_padding` is ever given padding.
+        most_draws: A search's limit on what `draw` gives, while it scores many designs roughly.
 
     >>> def cheapest(key, period):
     ...     return -period.candidates
@@ -115,6 +121,7 @@ class Period(struct.PyTreeNode):
     allowed: Array | None = None
     asked: Array | int = 0
     sizes: Sizes | None = None
+    most_draws: int | None = static(None)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -130,7 +137,7 @@ class Period(struct.PyTreeNode):
     def draw(self) -> Belief:
         """`period.draw(key, count)` gives draws [count, N, ...] of the cohort's parameters."""
         known = self.model, self.fit.posterior, self.contexts, self.people, self.history
-        return Belief(*known, None if self.sizes is None else self.present)
+        return Belief(*known, None if self.sizes is None else self.present, self.most_draws)
 
     @property
     def candidate_count(self) -> int:
@@ -149,11 +156,13 @@ class Period(struct.PyTreeNode):
         return repeated(self.given, count, self.sizes.designs if self.sizes else None)
 
     def offering(self, found: Design | PerPerson) -> "Period":
-        """The period with a search's candidates. They stand for the caller's if there are none."""
-        if self.candidates is not None:
-            return self.replace(candidates=found, replaced=self.candidates)
-        sizes = self.sizes and self.sizes._replace(candidates=trees.length(found, "candidates"))
-        return self.replace(candidates=found, sizes=sizes)
+        """The period with a search's candidates in place of the caller's."""
+        return self.replace(candidates=found, replaced=self.given)
+
+    def with_examples(self, designs: Design) -> "Period":
+        """The period as if the caller had given these candidates."""
+        sizes = self.sizes and self.sizes._replace(candidates=trees.length(designs, "candidates"))
+        return self.replace(candidates=designs, sizes=sizes)
 
     @property
     def true_sizes(self) -> Sizes:

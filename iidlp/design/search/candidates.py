@@ -1,80 +1,92 @@
 """Candidates found by optimisation, in place of a given list."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 
-from iidlp.base import blocks, trees
+from iidlp.base import trees
+from iidlp.base.status import Status, flag
+from iidlp.base.streams import Stream
 from iidlp.base.trees import static
-from iidlp.base.types import Array, Design, Hidden, Key
-from iidlp.design.base import Part
+from iidlp.base.types import Array, Design, Key
+from iidlp.design.base import Criterion, Part, scores_of
 from iidlp.design.period import Period
-from iidlp.design.search.gradient import Optimised, maximise
+from iidlp.design.search import evolution
 from iidlp.design.search.space import Space
-from iidlp.inference.base import Feature
-from iidlp.information.estimate import PerPerson, by_person
-from iidlp.information.own import own_bytes, own_eig
+from iidlp.information.estimate import PerPerson
 
-_ANSWERS = 32  # simulated in each step, if answers cannot be enumerated
+_HINTS = 12  # the latest designs, which a search tries first
 
 
 class Search(Part):
-    """Replaces each period's candidates with designs that maximise the expected information gain.
+    """Replaces each period's candidates with the designs of a `Space` that score highest.
 
-    The search is that of `optimise_design`. The method then chooses as usual among each restart's
-    optimum and its starting design.
+    It is an evolutionary search of the method's own criterion, which need not be smooth. It starts
+    from the latest designs and from points spread over the space. The method then chooses as usual
+    among the best designs of the last round and of earlier ones.
 
     Attributes:
         space: The designs that may be shown.
-        per_person: Whether each person gets designs of their own. Otherwise they are optimised
-            for the sum of the cohort's gains.
-        restarts: Independent searches, for each person or for the cohort.
-        steps: Gradient steps in each.
-        draws: The most posterior draws to use.
+        per_person: Whether each person gets designs of their own, if the criterion scores each.
+            Otherwise they are optimised for the sum of the cohort's scores.
+        restarts: How many designs each round keeps. Twice as many become the candidates.
+        steps: How many rounds. With none, the candidates are random designs.
+        draws: The most posterior draws that the criterion gets in a round. They are drawn anew.
+        population: How many designs each round scores.
 
     >>> method = iidlp.get_method("auto").replace(search=iidlp.Search(iidlp.Space(5.0, 50.0)))
     """
 
     space: Space
     per_person: bool = static(True)
-    restarts: int = static(4)
-    steps: int = static(30)
-    draws: int = static(128)
+    restarts: int = static(6)
+    steps: int = static(8)
+    draws: int = static(64)
+    population: int = static(40)
 
-    needs = Feature.UNCERTAINTY
     handles_padding = True
 
     def __post_init__(self) -> None:
-        trees.require_counts(self, "restarts", "steps", "draws")
+        trees.require_counts(self, "restarts", "draws", "population")
+        if self.steps != 0:
+            trees.require_counts(self, "steps")
 
-    def __call__(self, key: Key, period: Period) -> tuple[Design | PerPerson, Array]:
+    def __call__(
+        self, key: Key, period: Period, criterion: Criterion
+    ) -> tuple[Design | PerPerson, Array]:
         """2 × `restarts` candidates, and a `Status`."""
-        draw_key, answer_key, start_key = jax.random.split(key, 3)
-        draws = by_person(period.draw(draw_key, self.draws))
-        optimise = functools.partial(
-            maximise, space=self.space, restarts=self.restarts, steps=self.steps
+        space, history, rough = self.space, period.history, period.replace(most_draws=self.draws)
+        if not self.steps:
+            designs = space.sample(key, 2 * self.restarts)
+            allowed = jax.vmap(space.violation)(designs) <= 0
+            kept = jnp.where(allowed, jnp.arange(len(allowed)), allowed.argmax())
+            return trees.take(designs, kept), flag(~allowed.any(), Status.NO_DESIGN)
+
+        example = rough.offering(trees.take(history.design, slice(1)))
+        separate = jax.eval_shape(lambda: scores_of(criterion(key, example), example)).ndim == 2
+        searches = len(period.contexts) if self.per_person and separate else 1
+
+        def offer(designs: Design) -> Design | PerPerson:
+            return PerPerson(designs) if searches > 1 else trees.take(designs, (slice(None), 0))
+
+        def score(number: Array, designs: Design) -> Array:
+            own = rough.offering(offer(designs))
+            scores = scores_of(criterion(jax.random.fold_in(key, number), own), own)
+            scores = scores.reshape(len(scores), -1)
+            return scores if searches > 1 else scores.sum(1, keepdims=True)
+
+        rows = history.size - 1 - jnp.arange(_HINTS)
+        latest = jax.vmap(space.point)(trees.take(history.design, rows % history.capacity))
+        hints = jnp.where(rows[:, None] >= 0, latest, jnp.nan)[:, None].repeat(searches, 1)
+        size = max(self.population, 4 * self.restarts)
+        rounds = evolution.evolve(
+            Stream.of(key), score, space, hints, rounds=self.steps, size=size, elites=self.restarts
         )
-
-        def gain(own: Hidden, design: Design) -> Array:
-            return own_eig(answer_key, period.behaviour, own, design, answers=_ANSWERS).value
-
-        def for_one(person: tuple[Key, Hidden]) -> Optimised:
-            return optimise(person[0], functools.partial(gain, person[1]))
-
-        def for_all(design: Design) -> Array:
-            return jax.vmap(gain, (0, None))(draws, design).sum(where=period.present)
-
-        if self.per_person:
-            people = trees.numbered_keys(start_key, len(period.contexts)), draws
-            step_bytes = 2 * own_bytes(period.behaviour, draws, period.history.design, _ANSWERS)
-            found = blocks.map_blocks(for_one, people, self.restarts * step_bytes, None)
-            status = found.status.max(where=period.present, initial=0)
-        else:
-            found = optimise(start_key, for_all)
-            status = found.status
-        axis = int(self.per_person)
-        candidates = jax.tree.map(
-            lambda *both: jnp.concatenate(both, axis).swapaxes(0, axis), found.designs, found.starts
+        # The winners of earlier rounds add variety, and guard against the last round's noise.
+        ages, ranks = jnp.divmod(jnp.arange(self.restarts), max(self.steps - 1, 1))[::-1]
+        earlier = trees.take(rounds, (jnp.maximum(self.steps - 2 - ages, 0), ranks))
+        points, values = jax.tree.map(
+            lambda *both: jnp.concatenate(both), trees.take(rounds, -1), earlier
         )
-        return PerPerson(candidates) if self.per_person else candidates, status
+        points = jnp.where(values[..., None] > -jnp.inf, points, points[0])
+        missing = (values[0] == -jnp.inf) & period.present[:searches]
+        return offer(jax.vmap(jax.vmap(space.design))(points)), flag(missing, Status.NO_DESIGN)

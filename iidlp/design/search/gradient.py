@@ -1,4 +1,4 @@
-"""Gradient search for a design inside bounds and constraints."""
+"""The best design for any objective, inside bounds and constraints."""
 
 import functools
 from collections.abc import Callable
@@ -11,11 +11,14 @@ import optax
 
 from iidlp.base import compiling, trees
 from iidlp.base.status import Status, flag, raise_for_status
+from iidlp.base.streams import Stream
 from iidlp.base.types import Array, Design, Key
+from iidlp.design.search import evolution
 from iidlp.design.search.space import Space
 
 _FIRST_STEP, _LAST_STEP = 0.15, 0.002  # as shares of each attribute's range
-_TRIALS = 8  # random designs tried for each one that a restart begins from
+_ROUNDS, _POPULATION, _BATCH = 16, 64, 32  # of the evolutionary search for starting points
+_TINY = 1e-6
 
 
 class Optimised(NamedTuple):
@@ -23,7 +26,7 @@ class Optimised(NamedTuple):
 
     designs: Design  # [restarts, ...]
     values: Array  # [restarts]
-    starts: Design  # [restarts, ...], the random designs that the restarts began from
+    starts: Design  # [restarts, ...], where the gradient steps began
     status: Array  # []
 
 
@@ -50,10 +53,12 @@ def optimise_design(
     restarts: int = 4,
     steps: int = 40,
 ) -> Optimised:
-    """Maximises a differentiable objective over `space`, from the best of some random designs.
+    """Maximises an objective over `space`: by evolutionary search, and then by gradient steps.
 
-    Each step is one of projected Adam (Kingma and Ba, 2015). It climbs the objective while the
-    design is allowed and descends the worst violation while it is not, so no penalty needs tuning.
+    The search scores 1,024 designs, and needs no gradient: it copes with whole numbers, plateaus
+    and narrow peaks. Each later step is one of projected Adam (Kingma and Ba, 2015). It climbs the
+    objective while the design is allowed and descends the worst violation while it is not, so no
+    penalty needs tuning.
 
     The search compiles once for all objectives that do the same operations, whatever arrays they
     close over. A Python number in the objective is part of the program.
@@ -62,7 +67,7 @@ def optimise_design(
         key: Seeds the starting designs.
         objective: Maps one design to one number.
         space: The designs that are allowed.
-        restarts: How many independent searches to run.
+        restarts: From how many of the search's best designs to take gradient steps.
         steps: Gradient steps in each.
 
     Returns:
@@ -83,18 +88,11 @@ def optimise_design(
     def merit(bounds: Space, point: Array) -> _Merit:
         return _merit(objective, bounds.replace(constraint=space.constraint), point)
 
-    bounds = space.replace(constraint=None)
+    bounds = space.replace(constraint=None, random=None)
     snapshot = compiling.Snapshot.of(merit, bounds, np.zeros(space.size))
     found = _compiled_ascent(key, snapshot, bounds, restarts, steps)
     raise_for_status(found.status)
     return found
-
-
-def maximise(
-    key: Key, objective: Callable[[Design], Array], space: Space, restarts: int, steps: int
-) -> Optimised:
-    """`optimise_design` as a part of a larger compiled program."""
-    return _ascend(key, functools.partial(_merit, objective), space, restarts, steps)
 
 
 def _merit(objective: Callable[[Design], Array], space: Space, point: Array) -> _Merit:
@@ -129,13 +127,23 @@ def _ascend(
         end, _ = jax.lax.scan(step, start, jnp.geomspace(_FIRST_STEP, _LAST_STEP, steps))
         return end.best_point, end.best_value
 
-    points = jax.random.uniform(key, (_TRIALS * restarts, space.size))
-    values, allowed, _ = jax.vmap(merit, (None, 0))(space, points)
-    chosen = jnp.lexsort((-values, ~allowed))[:restarts]
-    ends, values = jax.vmap(climb)(points[chosen])
+    def score(number: Array, designs: Design) -> Array:
+        points = jax.vmap(space.point)(trees.take(designs, (slice(None), 0)))
+        found = jax.lax.map(functools.partial(merit, space), points, batch_size=_BATCH)
+        # Any allowed design ranks above all others, and those rank by their violation.
+        worst = found.value.min(where=found.allowed & jnp.isfinite(found.value), initial=0)
+        return jnp.where(found.allowed, found.value, worst + found.value - _TINY)[:, None]
+
+    nowhere, size = jnp.zeros((0, 1, space.size)), max(_POPULATION, 8 * restarts)
+    rounds = evolution.evolve(
+        Stream.of(key), score, space, nowhere, rounds=_ROUNDS, size=size, elites=restarts
+    )
+    points = rounds.points[-1, :, 0]
+    ends, values = jax.vmap(climb)(points)
     order = jnp.argsort(-values)
     order = jnp.where(jnp.isfinite(values[order]), order, order[0])
-    starts = jnp.where(allowed[chosen][:, None], points[chosen], ends)[order]
+    allowed = jax.vmap(merit, (None, 0))(space, points).allowed
+    starts = jnp.where(allowed[:, None], points, ends)[order]
     status = flag(~jnp.isfinite(values[order[0]]), Status.NO_DESIGN)
     designs = jax.vmap(space.design)
     return Optimised(designs(ends[order]), values[order], designs(starts), status)

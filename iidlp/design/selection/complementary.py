@@ -69,7 +69,7 @@ class Complementary(Selection):
         belief = period.draw.joined_by(pending.context, pending.person) if pending else period.draw
         draws, real = belief(draw_key, self.draws), period.true_sizes
         example = trees.take(for_person(period.candidates, jnp.int32(0)), 0)
-        listed = answers.count_answers(answers.probe(behaviour, example))
+        listed = answers.count_for(behaviour, example)
 
         def describe(person: Array, designs: Design) -> tuple[Array, Array]:  # [D, K, S] and [D]
             own = trees.take(draws, (slice(None), person))
