@@ -13,7 +13,8 @@ from .design.search.space import Space, portfolio_space
 from .design.selection.complementary import Complementary
 from .design.selection.rank import Rank, best_per_person
 from .design.stopping import Stopping
-from .inference.base import Feature, Fit, FitInfo, Learner, Sampling
+from .inference.automatic import Automatic
+from .inference.base import Feature, Fit, FitInfo, Learner, Sampling, Tempering
 from .inference.diagnostics import convergence
 from .inference.fitting import SamplingWarning, fit
 from .inference.mcmc.bayes import Bayes
@@ -22,6 +23,7 @@ from .inference.newton.newton import Newton
 from .inference.people import draw_people
 from .inference.posteriors import Individuals, ParameterDraws, Posterior, prior_of
 from .inference.predictive import credible_intervals, draw_hidden, predict
+from .inference.smc.smc import SMC
 from .inference.target import Target
 from .inference.weight_space.distributions import Gaussian, MeanField, Point, Samples
 from .inference.weight_space.laplace import Laplace
@@ -75,8 +77,9 @@ from .population.regression.structured import Slopes
 from .simulation.checkpoint import Checkpoint
 from .simulation.evaluation import BayesEvaluator, Evaluator, Metrics
 from .simulation.experiment import Experiment, run_experiment
-from .simulation.policy_bounds import score_policy
+from .simulation.policy_bounds import PolicyScore, score_policy
 from .simulation.streams import stream_world
+from .simulation.tasks import Task, standard_task
 from .simulation.world import World, simulate_world
 from .sweep.loading import load_stream, load_weights
 
@@ -84,7 +87,9 @@ __version__: str
 
 __all__ = [
     "MLP",
+    "SMC",
     "Alternation",
+    "Automatic",
     "Band",
     "Bayes",
     "BayesEvaluator",
@@ -134,6 +139,7 @@ __all__ = [
     "Pilot",
     "Point",
     "Policy",
+    "PolicyScore",
     "Population",
     "PopulationDraw",
     "Posterior",
@@ -157,6 +163,8 @@ __all__ = [
     "Stopping",
     "Structure",
     "Target",
+    "Task",
+    "Tempering",
     "Tensors",
     "Variational",
     "World",
@@ -213,6 +221,7 @@ __all__ = [
     "simplex",
     "simulate_setting",
     "simulate_world",
+    "standard_task",
     "stream_world",
     "summed_eig",
     "summed_gain",

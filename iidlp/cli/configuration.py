@@ -12,7 +12,7 @@ import msgspec
 from absl import flags
 from ml_collections import ConfigDict
 
-from iidlp.cli.configs import default, published
+from iidlp.cli.configs import default, published, tasks
 from iidlp.host import plugins
 from iidlp.sweep import arguments
 from iidlp.sweep.config import (
@@ -28,7 +28,11 @@ from iidlp.sweep.config import (
     is_argument,
 )
 
-PACKAGED = {"default": default.get_config, "published": published.get_config}
+PACKAGED = {
+    "default": default.get_config,
+    "published": published.get_config,
+    "tasks": tasks.get_config,
+}
 
 _PARSERS: dict[type, tuple[str, Callable[[str], Value]]] = {
     bool: ("bool", flags.BooleanParser().parse),

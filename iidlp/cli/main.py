@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         runtime.configure()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: runtime.complain(f"warning: {message}")
-            more = module.field_flags() if name == "run" else {}
+            more = module.field_flags(arguments) if name == "run" else {}
             return commands.call(name, getattr(module, name.replace(" ", "_")), arguments, more)
     except (ValueError, OSError, flags.Error) as error:
         runtime.complain(str(error))

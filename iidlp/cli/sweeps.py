@@ -41,7 +41,7 @@ def run(
 
     Args:
         workdir: The work folder. By default one under runs/.
-        config: default, published, or a .py or .json file.
+        config: default, published, tasks, or a .py or .json file.
         sweep: FIELD=a,b adds an axis to the grid.
         trust: Modules that a .json configuration may import, if it names your own module:name.
         jobs: Batches to work on at once. 0 is one per core of a CPU, as far as memory allows.

@@ -88,15 +88,16 @@ def run_experiment(
     if trees.is_known(experiment.status):
         periods = np.flatnonzero(unmixed(experiment.diagnostics, experiment.metrics)) + 1
         if len(periods):
-            message = f"a Markov chain failed its diagnostics in periods {periods.tolist()}"
+            message = f"a sampler failed its diagnostics in periods {periods.tolist()}"
             warnings.warn(message, SamplingWarning, stacklevel=2)
     return experiment
 
 
 def unmixed(diagnostics: Diagnostics, metrics: Metrics | None) -> Array:
-    """For each period, whether the method's chains or the evaluator's failed their diagnostics."""
+    """For each period, whether the method's sampler or the evaluator's failed its diagnostics."""
     failed = jnp.zeros(jnp.shape(diagnostics.stop), bool)
-    for source in (diagnostics.fit and diagnostics.fit.sampling, metrics):
+    fit = diagnostics.fit
+    for source in (fit and fit.sampling, fit and fit.tempering, metrics):
         if source and source.reliable is not None:
             failed |= ~source.reliable
     return failed
@@ -105,6 +106,8 @@ def unmixed(diagnostics: Diagnostics, metrics: Metrics | None) -> Array:
 @functools.partial(compiling.jit, static_argnames="questions")
 def start(key: Key, model: Model, method: Method, world: World, questions: int = 1) -> State:
     """The state before period 1, with room for every answer of the experiment."""
+    if world.candidates is None and world.space is not None:
+        method = method.within(world.space)
     if method.chooser.searches and isinstance(world.respondents, Recorded):
         raise ValueError("a stream answers only its own candidates, so designs cannot be optimised")
     if world.contexts.ndim != 3 or questions < 1:

@@ -1,27 +1,80 @@
-"""Bounds on the information that a whole policy gathers: sPCE and sNMC (Foster et al., 2021)."""
+"""Bounds on the information that a whole policy gathers."""
 
 import functools
-from collections.abc import Callable
+import math
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax import struct
 
 from iidlp.base import blocks, compiling, trees
-from iidlp.base.status import raise_for_status
+from iidlp.base.status import Status, StatusError, raise_for_status
 from iidlp.base.types import Array, Design, Hidden, Key
 from iidlp.design.base import Policy
 from iidlp.design.method import Method
 from iidlp.design.search.space import Space
-from iidlp.inference.posteriors import Posterior, prior_of
-from iidlp.information import nested
-from iidlp.information.estimate import Bounds, repeated
+from iidlp.inference.posteriors import Posterior
+from iidlp.information import cohort, estimate
+from iidlp.information.estimate import Bounds, Estimate
 from iidlp.models import answers
 from iidlp.models.history import History, person_numbers
-from iidlp.models.likelihood import log_mean, row_log_probability
-from iidlp.population.base import EXAMPLE_DESIGNS
 from iidlp.population.model import Model
-from iidlp.simulation.experiment import run_experiment
+from iidlp.simulation import contrasts, experiment, truths
+from iidlp.simulation.contrasts import Contrast
 from iidlp.simulation.world import Simulated, TruthPrior, World
+
+
+class Rollouts(NamedTuple):
+    """R simulated experiments, and each one's terms of the bounds up to each period."""
+
+    lower: Array  # [R, T]
+    upper: Array  # [R, T]
+    truth: Hidden  # [R, T, N, ...], of each period's respondents
+    history: History  # [R, ...]
+    status: Array  # [R], the bits of any faults
+    unreliable: Array  # [R, T], true where the method's fit failed its diagnostics
+
+
+class PolicyScore(struct.PyTreeNode):
+    """What `score_policy` returns. It unpacks as `lower, upper`.
+
+    Attributes:
+        lower: The lower bound on the total information up to each period, an `Estimate` [T].
+        upper: The upper bound.
+        rollouts: Each rollout's terms `lower` and `upper` [R, T], its `truth`, `history` and
+            `status`, and the periods in which its fit was `unreliable`.
+
+    >>> sure = iidlp.posted_price.fix(sharpness=1000.0)
+    >>> model = iidlp.Model(sure, prior={"valuation": distrax.Uniform(0.0, 10.0)})
+    >>> def score(price):
+    ...     given = jax.random.key(0), model, iidlp.get_method("Random")
+    ...     return iidlp.score_policy(*given, candidates=[price], periods=1, adaptive=False)
+    >>> round(float(score(5.0).minus(score(20.0)).value[0]), 1)  # Everyone refuses 20.
+    0.7
+    """
+
+    lower: Estimate
+    upper: Estimate
+    rollouts: Rollouts
+
+    def __iter__(self) -> Iterator[Estimate]:
+        return iter((self.lower, self.upper))
+
+    def __getitem__(self, index: int) -> Estimate:
+        return (self.lower, self.upper)[index]
+
+    def minus(self, other: "PolicyScore") -> Estimate:
+        """The paired difference [T] of the lower bounds, from a score that had the same key."""
+        truths = self.rollouts.truth, other.rollouts.truth
+        same = jax.tree.map(np.array_equal, *truths) if trees.is_known(truths) else {}
+        if not all(jax.tree.leaves(same)):
+            raise ValueError("only scores with the same key, prior, people and rollouts are paired")
+        differences = self.rollouts.lower - other.rollouts.lower
+        return estimate.average(differences.T, self.lower.saturated | other.lower.saturated)
 
 
 def score_policy(
@@ -38,14 +91,18 @@ def score_policy(
     rollouts: int = 100,
     contrastive: int = 1000,
     questions: int = 1,
-) -> Bounds:
+    adaptive: bool = True,
+) -> PolicyScore:
     """Bounds on the total expected information gain of running `method` for 1 to T periods.
 
-    They are the sequential prior contrastive estimate (sPCE) and the sequential nested Monte Carlo
-    estimate (sNMC) of Foster et al. (2021). Each rollout draws a truth from `prior`, runs the
-    method against it, and compares the history's likelihood under that truth with its likelihood
-    under L others. sPCE cannot exceed log(L + 1), which a few hundred answers reach: look at
-    `saturated`.
+    Each rollout draws a truth from `prior`, runs the method against it, and compares the history's
+    likelihood under that truth with its likelihood under L others, the contrasts.
+
+    Under a model's own prior, if that has up to 24 latents and no contexts or random effects, the
+    contrasts come from a proposal that is fitted to each history. The bounds are then the adaptive
+    contrastive estimate and variational nested Monte Carlo (Foster et al., 2020). Otherwise they
+    come from the prior, which gives sPCE and sNMC (Foster et al., 2021). sPCE cannot exceed
+    log(L + 1): look at `saturated`.
 
     Both are differentiable in the candidates and in a policy's own parameters: through the answers
     if those are continuous, and by the score function otherwise. Which candidate is picked is held
@@ -62,15 +119,20 @@ def score_policy(
         candidates: What can be asked in each period [T, D, ...].
         periods: T, in place of `contexts`. One person then answers throughout, and `candidates`
             [D, ...] are on offer in every period.
-        space: Without candidates, a `Space` whose bounds have the shape of one design.
+        space: Without candidates, the designs that may be shown. See `Method.within`.
         people: The respondents' numbers [T, N], if they return. Each keeps the parameters of their
             first period.
         rollouts: How many experiments to average.
         contrastive: L.
         questions: Q, the questions per person.
+        adaptive: Whether to fit the proposals where that can be done.
 
     Returns:
-        `lower` is sPCE and `upper` is sNMC, each an `Estimate` [T].
+        The bounds and the rollouts. Policies that are scored with one key meet the same truths
+        and noise. A period with a fault gathers nothing, and gives a warning.
+
+    Raises:
+        StatusError: If every rollout had a fault.
 
     >>> sure = iidlp.posted_price.fix(sharpness=1000.0)
     >>> model = iidlp.Model(sure, prior={"valuation": distrax.Uniform(0.0, 10.0)})
@@ -86,52 +148,35 @@ def score_policy(
         raise ValueError("give either contexts [periods, people, features], or the periods")
     candidates = trees.as_arrays(candidates)
     if periods is not None:
-        contexts, people = jnp.zeros((periods, 1, 0)), jnp.zeros((periods, 1), int)
-        candidates = jax.tree.map(lambda leaf: leaf[None].repeat(periods, 0), candidates)
-    contexts = trees.as_float(contexts)
-    if contexts.ndim != 3:
-        raise ValueError(f"contexts must be [periods, people, features], not {contexts.shape}")
-    if people is not None and (people := person_numbers(people)).shape != contexts.shape[:2]:
-        raise ValueError(f"people must have shape {contexts.shape[:2]}, not {people.shape}")
-    nobody = Simulated(model.behaviour, {}, key)
-    world = World(contexts, candidates, nobody, space=space, people=people)
-    world = world.replace(prior=_sampler(model, prior or _own_prior(model, world)))
-    bounds, status = _score(key, model, Method.of(method), world, rollouts, contrastive, questions)
-    raise_for_status(status)
-    return bounds
+        world = truths.one_participant(model, periods, candidates, space)
+    else:
+        if (contexts := trees.as_float(contexts)).ndim != 3:
+            raise ValueError(f"contexts must be [periods, people, features], not {contexts.shape}")
+        if people is not None and (people := person_numbers(people)).shape != contexts.shape[:2]:
+            raise ValueError(f"people must have shape {contexts.shape[:2]}, not {people.shape}")
+        world = truths.unpeopled(model, contexts, candidates, space, people)
+    world, method = truths.with_prior(world, model, prior), Method.of(method)
+    score = _score(key, model, method, world, rollouts, contrastive, questions, adaptive)
+    if trees.is_known(status := score.rollouts.status) and (faulty := np.count_nonzero(status)):
+        if faulty == rollouts:
+            raise_for_status(status)
+        faults = StatusError(Status(int(np.bitwise_or.reduce(status))))
+        warnings.warn(f"in {faulty} of {rollouts} rollouts, {faults}", RuntimeWarning, stacklevel=2)
+    return score
 
 
-@functools.partial(compiling.jit, static_argnames="contrastive")
-def history_bounds(key: Key, world: World, history: History, contrastive: int) -> Bounds:
-    """One experiment's terms of sPCE and sNMC [T], against other truths from the world's prior."""
-    own, marginal = _contrast(key, world, history, contrastive)
-    return nested.contrastive_bounds(own[:, None], marginal[:, None], contrastive)
+@functools.partial(compiling.jit, static_argnames=("contrastive", "adaptive"))
+def history_bounds(
+    key: Key, world: World, history: History, contrastive: int, adaptive: bool = True
+) -> Bounds:
+    """One experiment's terms of the two bounds [T], against other truths from the world's prior."""
+    found = contrasts.contrast(key, world, history, contrastive, adaptive)
+    return _bounds(trees.take(found, None), contrastive, by_score=False)[0]
 
 
-def _own_prior(model: Model, world: World) -> Posterior:
-    """The model's prior, in the units of the world's people and first designs."""
-    designs = trees.take(world.example_design, None)
-    if world.candidates is not None:
-        designs = repeated(trees.take(world.candidates, 0), EXAMPLE_DESIGNS)
-    return jax.lax.stop_gradient(prior_of(model, jax.lax.collapse(world.contexts, 0, 2), designs))
-
-
-def _sampler(model: Model, prior: TruthPrior | Posterior) -> TruthPrior:
-    if not isinstance(prior, Posterior):
-        return prior
-    if prior.count is not None:
-        raise ValueError(f"the bounds need fresh draws, which {type(prior).__name__} lacks")
-    return jax.tree_util.Partial(_truth, model, prior)
-
-
-def _truth(model: Model, prior: Posterior, key: Key, contexts: Array) -> Hidden:
-    key, index_key, people_key = jax.random.split(key, 3)
-    # Random effects around stored draws are fresh too, and the index then picks one of those.
-    index = jax.random.randint(index_key, (), 0, 2**16)
-    return prior.population_draw(model, key, index).new_people(people_key, contexts)
-
-
-@functools.partial(compiling.jit, static_argnames=("rollouts", "contrastive", "questions"))
+@functools.partial(
+    compiling.jit, static_argnames=("rollouts", "contrastive", "questions", "adaptive")
+)
 def _score(
     key: Key,
     model: Model,
@@ -140,51 +185,28 @@ def _score(
     rollouts: int,
     contrastive: int,
     questions: int,
-) -> tuple[Bounds, Array]:
-    def rollout(key: Key) -> tuple[Array, Array, Array]:
-        truth_key, answer_key, method_key, rival_key = jax.random.split(key, 4)
-        hidden = _truths(unpeopled)(truth_key)
-        world = unpeopled.replace(respondents=Simulated(model.behaviour, hidden, answer_key))
-        run = run_experiment(method_key, model, method, world, questions=questions)
-        return *_contrast(rival_key, world, run.history, contrastive), run.status
+    adaptive: bool,
+) -> PolicyScore:
+    def rollout(key: Key) -> tuple[Contrast, tuple[Hidden, History, Array, Array]]:
+        world_key, method_key, rival_key = jax.random.split(key, 3)
+        world = truths.peopled(world_key, unpeopled)
+        assert isinstance(world.respondents, Simulated)
+        run = experiment.run_experiment(method_key, model, method, world, questions=questions)
+        unreliable = experiment.unmixed(run.diagnostics, None)
+        found = contrasts.contrast(rival_key, world, run.history, contrastive, adaptive)
+        return found, (world.respondents.hidden, run.history, run.status, unreliable)
 
-    own, marginal, status = blocks.map_loops(rollout, trees.numbered_keys(key, rollouts))
+    found, facts = blocks.map_loops(rollout, trees.numbered_keys(key, rollouts))
     has_paths = answers.has_paths(answers.probe(model.behaviour, unpeopled.example_design))
-    score = None if has_paths else (own - jax.lax.stop_gradient(own)).T
-    return nested.contrastive_bounds(own.T, marginal.T, contrastive, score), status
+    bounds, terms = _bounds(found, contrastive, by_score=not has_paths)
+    return PolicyScore(*bounds, Rollouts(*terms, *facts))
 
 
-def _truths(world: World) -> Callable[[Key], Hidden]:
-    """A sampler of the hidden parameters [T, N, ...] of the world's respondents, from its prior."""
-    if (prior := world.prior) is None:
-        raise ValueError("sPCE and sNMC need a world with a prior over its truth")
-    contexts, shape = jax.lax.collapse(world.contexts, 0, 2), world.contexts.shape[:2]
-    rows: slice | Array = slice(None)
-    if world.people is not None:
-        _, firsts, places = jnp.unique(
-            world.people.ravel(), return_index=True, return_inverse=True, size=len(contexts)
-        )
-        rows = firsts[places]
-
-    def draw(key: Key) -> Hidden:
-        hidden = trees.take(prior(key, contexts), rows)
-        return jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), hidden)
-
-    return draw
-
-
-def _contrast(key: Key, world: World, history: History, count: int) -> tuple[Array, Array]:
-    """The log-likelihood [T] of the history so far under the truth, and its log-marginal [T]."""
-    people, draw = world.respondents, _truths(world)
-    if not isinstance(people, Simulated):
-        raise ValueError("sPCE and sNMC need a simulated world")
-    each = history.capacity // (world.periods * world.contexts.shape[1])
-
-    def so_far(hidden: Hidden) -> Array:
-        rows = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2).repeat(each, 0), hidden)
-        logs = row_log_probability(people.behaviour, rows, history.design, history.answer)
-        return jnp.where(history.mask, logs, 0).reshape(world.periods, -1).sum(1).cumsum()
-
-    keys, item_bytes = trees.numbered_keys(key, count), 16 * trees.nbytes(world.contexts) + 2**16
-    rivals = blocks.map_blocks(lambda key: so_far(draw(key)), keys, item_bytes, None)
-    return so_far(people.hidden), jax.vmap(log_mean, 1)(rivals)
+def _bounds(found: Contrast, count: int, by_score: bool) -> tuple[Bounds, tuple[Array, Array]]:
+    """The bounds [T] and their terms [R, T], with the score function's gradient if `by_score`."""
+    total = jnp.logaddexp(found.own + found.weight, found.marginal + math.log(count))
+    terms = found.own - total + math.log(count + 1), found.own - found.marginal
+    saturated = jnp.exp(found.own + found.weight - total).mean(0) > estimate.SATURATION
+    score = by_score * (found.own - jax.lax.stop_gradient(found.own)).T
+    means = (estimate.average(cohort.with_score(term.T, score), saturated) for term in terms)
+    return Bounds(*means), terms

@@ -106,6 +106,7 @@ class World(struct.PyTreeNode):
         space: The designs that a search may propose here.
         prior: What this world's truth was drawn from.
         people: The respondents' numbers [T, N], if they return. Otherwise all are new.
+        latents: Those of the truth [W], if it was drawn from a model's own prior.
 
     >>> iidlp.simulate_setting(jax.random.key(0), "A", periods=3, test_size=100).contexts.shape
     (3, 50, 16)
@@ -118,6 +119,7 @@ class World(struct.PyTreeNode):
     space: Space | None = None
     prior: TruthPrior | None = None
     people: Array | None = None
+    latents: Array | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "prior", trees.as_pytree(self.prior))

@@ -227,7 +227,8 @@ class Config:
 
     Attributes:
         methods: The design methods to compare, each a built-in name or module:name.
-        settings: The worlds to compare them in: A to E, streams in the data folder or module:name.
+        settings: The worlds to compare them in: A to E, location, ces, discounting, streams in
+            the data folder or module:name.
         seeds: How many seeds.
         first_seed: The lowest seed.
         periods: Periods in each run. 0 is the setting's own number if it has one, or else 15.
@@ -236,7 +237,8 @@ class Config:
         evaluator: The learner that scores the answers: bayes, mle, published, none or module:name.
         metrics: Your own metrics, each a function (key, checkpoint) as module:name.
         first_scored: The first period to score.
-        contrastive: Contrastive draws for the columns spce and snmc. 0 leaves those out.
+        contrastive: Contrastive draws for the columns spce and snmc. 0 leaves those out, unless
+            the setting is a task and there is no other metric.
         optimise: Whether methods with a posterior search for designs, in place of the candidates.
         min_gain: Methods with a posterior stop below this many nats per answer. 0 never stops.
         budget: The most questions to ask in a run. 0 is no limit.

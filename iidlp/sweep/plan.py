@@ -32,6 +32,7 @@ from iidlp.sweep.recipe import build_recipe
 from iidlp.sweep.sharing import Sharing, reads_model
 
 WEIGHTS_FILE = "initial_weights.npz"
+_TASK_CONTRASTS = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,6 +159,8 @@ class _Point:
         evaluator = parts.evaluator(config.evaluator, self.fields, models, start, recipe)
         evaluator = None if example.test is None else evaluator
         metrics = parts.metrics(config.metrics, self.fields)
+        unscored = example.test is None and not metrics and example.latents is not None
+        contrasts = config.contrastive or _TASK_CONTRASTS * unscored
         origin = f" in {config.data}" if "data" in self.point else ""
         inputs = {"the library": VERSION, f"setting {place}{origin}": setting.source}
         if file:
@@ -168,7 +171,7 @@ class _Point:
             method = _with_options(sharing.once(parts.method, name, own, recipe), config, example)
             model = models.for_learner(method.inference)
             seen = model if metrics else None
-            scoring = Scoring(evaluator, metrics, seen, config.first_scored, config.contrastive)
+            scoring = Scoring(evaluator, metrics, seen, config.first_scored, contrasts)
             model, method = sharing.reusing_structure(model), sharing.reusing_structure(method)
             scoring = sharing.reusing_structure(scoring)
             read = self._read_by(method, model, example)

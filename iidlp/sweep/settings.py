@@ -1,35 +1,20 @@
-"""The settings that a configuration names: the paper's, recorded streams and the user's own."""
+"""The settings that a configuration names: simulated, recorded or the user's own."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple
 
 from iidlp.base.types import Key
 from iidlp.host import plugins
 from iidlp.models.behaviour import Behaviour
 from iidlp.paper.settings import SETTINGS, simulate_setting
 from iidlp.population.model import Model
+from iidlp.simulation.tasks import STANDARD, Task, standard_task
 from iidlp.simulation.world import World
 from iidlp.sweep import arguments, loading
 from iidlp.sweep.config import USUAL_PERIODS, Config, Fields
-
-
-@runtime_checkable
-class Task(Protocol):
-    """A setting that brings the model to fit and its usual number of periods."""
-
-    @property
-    def model(self) -> Model:
-        """What the methods fit, unless the configuration names a model."""
-
-    @property
-    def periods(self) -> int:
-        """How long a run is, unless the configuration says."""
-
-    def world(self, key: Key, periods: int) -> World:
-        """The world of one seed."""
 
 
 class Setting(NamedTuple):
@@ -57,12 +42,17 @@ def build(name: str, config: Config, fields: Fields, behaviour: Behaviour) -> Se
                 return Setting(functools.partial(found, periods=periods))
             found = arguments.call(name, found)
         if not isinstance(found, Task):
-            raise ValueError(f"{name} is neither a function (key, periods) nor a task")
+            raise ValueError(f"{name} is neither a function (key, periods) nor a Task")
         return _of_task(found, config)
+    if name in STANDARD:
+        return _of_task(standard_task(name), config)
     if config.data:
         path = Path(config.data, f"{name}.npz").expanduser()
         stream = loading.load_stream(path, behaviour, periods=periods)
         return Setting(functools.partial(_constant, stream), source=plugins.file_digest(path))
+    if name not in SETTINGS:
+        known = ", ".join([*SETTINGS, *STANDARD])
+        raise ValueError(f"unknown setting {name!r}: choose from {known} or module:name")
     options = dataclasses.asdict(config.world)
     return Setting(functools.partial(simulate_setting, name=name, periods=periods, **options))
 

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from flax import struct
 
 import iidlp
 from iidlp.cli import commands, configuration, sweeps
@@ -45,16 +44,8 @@ def bench(key, periods, shift=0.0):
     return iidlp.World(contexts, None, respondents, space=space, prior=prior, people=people)
 
 
-class Task(struct.PyTreeNode):
-    model: iidlp.Model
-    periods: int = 2
-
-    def world(self, key, periods):
-        return bench(key, periods)
-
-
 def task(width=2.0):
-    return Task(stated(width))
+    return iidlp.Task(stated(width), iidlp.Space(0.0, 9.0), periods=2)
 
 
 class Dose(iidlp.Policy):
