@@ -2,8 +2,8 @@
 
 python -m experiments.calibration [--replications=200] [--seeds=20] [--parts=...] [--workdir=DIR]
 
-`plain` and `mixed` are simulation-based calibration (Talts et al., 2018): truths come from the
-prior, so their ranks among the posterior's draws must be uniform. Any other part is one of
+`plain`, `mixed` and `brief` are simulation-based calibration (Talts et al., 2018): truths come from
+the prior, so their ranks among the posterior's draws must be uniform. Any other part is one of
 `experiments.worlds`, whose truth does not. Finished fits are kept, so the command resumes.
 """
 
@@ -25,19 +25,25 @@ from iidlp.base import compiling
 from iidlp.base.types import Array, Hidden, Key
 from iidlp.cli import runtime
 from iidlp.host import files
+from iidlp.inference.base import fit_once
 
 _REPLICATIONS = flags.DEFINE_integer("replications", 200, "Of each model with a prior's truths.")
 _PARTS = flags.DEFINE_list(
     "parts",
-    ["plain", "mixed", "sparse_rationality", "step_rationality", "tenfold_rationality"],
+    ["plain", "mixed", "brief", *WORLDS],
     "The models and worlds to run.",
+)
+
+_LONG = flags.DEFINE_bool(
+    "long", False, "Whether the worlds get long runs, of about a minute each."
 )
 
 _LOGIT = iidlp.multinomial_logit(quality=iidlp.real, cost=iidlp.negative)
 _LINEAR = iidlp.Structure(quality="linear", cost="linear")
 _MODELS = {  # with the people, and the answers of each
     "plain": (iidlp.Model(_LOGIT, _LINEAR), 150, 1),
-    "mixed": (iidlp.Model(_LOGIT, _LINEAR, individual=_LOGIT.parameters), 30, 4),
+    "mixed": (iidlp.Model(_LOGIT, _LINEAR, individual=_LOGIT.parameters), 30, 8),
+    "brief": (iidlp.Model(_LOGIT, _LINEAR, individual=_LOGIT.parameters), 30, 4),
 }
 _TEST_PEOPLE = 500
 
@@ -92,7 +98,9 @@ def coverage(name: str, seed: int) -> dict[str, float]:
     (world_key, key), model = jax.random.split(jax.random.key(seed)), iidlp.Model()
     world = WORLDS[name](world_key, 15)
     history = iidlp.run_experiment(key, model, iidlp.get_method("Random-per-person"), world).history
-    fit, info = iidlp.fit(key, model, iidlp.Bayes(), history)
+    fit, info = (iidlp.fit if _LONG.value else fit_once)(
+        key, model, iidlp.Bayes(draws=100), history
+    )
     found, contexts = {}, world.test.contexts[:_TEST_PEOPLE]
     for own, ends in iidlp.credible_intervals(key, model, fit.posterior, contexts).items():
         truth = world.test.hidden[own][:_TEST_PEOPLE]
@@ -115,7 +123,9 @@ def main(argv: list[str]) -> None:
     folder, lines = launch.workdir("calibration"), []
     for part in _PARTS.value:
         run, count = (replication, _REPLICATIONS) if part in _MODELS else (coverage, launch.SEEDS)
-        rows = _resumed(folder / f"{part}.csv", functools.partial(run, part), count.value)
+        rows = _resumed(
+            folder / f"{part}{'.long' * _LONG.value}.csv", functools.partial(run, part), count.value
+        )
         reliable = f"{rows.pop('reliable').sum():.0f} of {len(rows)}"
         for name, values in rows.items():
             covered = values.between(0.05, 0.95) if part in _MODELS else values
