@@ -120,26 +120,27 @@ class PredictiveGain(Criterion):
     def __call__(self, key: Key, period: Period) -> Array:
         """Scores [D, N]."""
         draw_key, answer_key, pair_key = jax.random.split(key, 3)
-        people, place = len(period.contexts), jnp.arange(self.targets)
+        targets = min(self.targets, period.most_draws or self.targets)
+        people, place = len(period.contexts), jnp.arange(targets)
         if self.contexts is None:
             order, count = period.history.answered()
             population = jnp.concatenate([period.contexts, period.history.context[order]])
             real = period.true_sizes.people
-            rows = (place / self.targets * (real + count)).astype(int)
+            rows = (place / targets * (real + count)).astype(int)
             contexts = population[jnp.where(rows < real, rows, rows - real + people)]
         else:
             population, size = trees.as_float(self.contexts), jnp.asarray(len(self.contexts))
-            contexts = population[(place / self.targets * size).astype(int)]
+            contexts = population[(place / targets * size).astype(int)]
         if self.designs is None:
-            designs = period.repeated_given(self.targets)
+            designs = period.repeated_given(targets)
         else:
-            designs = estimate.repeated(self.designs, self.targets)
-        designs = trees.take(designs, jax.random.permutation(pair_key, self.targets))
+            designs = estimate.repeated(self.designs, targets)
+        designs = trees.take(designs, jax.random.permutation(pair_key, targets))
         draws = period.draw.joined_by(contexts)(draw_key, self.draws)
-        own, targets = (
+        own, others = (
             trees.take(draws, (slice(None), part)) for part in (slice(people), slice(people, None))
         )
-        return epig(answer_key, period.behaviour, own, period.candidates, targets, designs)
+        return epig(answer_key, period.behaviour, own, period.candidates, others, designs)
 
 
 class OwnInformation(Criterion):

@@ -18,6 +18,7 @@ from iidlp.design.search.space import Space
 
 _FIRST_STEP, _LAST_STEP = 0.15, 0.002  # as shares of each attribute's range
 _ROUNDS, _POPULATION, _BATCH = 16, 64, 32  # of the evolutionary search for starting points
+_TRIALS = 5  # random designs for each starting point, where there is no such search
 _TINY = 1e-6
 
 
@@ -90,9 +91,19 @@ def optimise_design(
 
     bounds = space.replace(constraint=None, random=None)
     snapshot = compiling.Snapshot.of(merit, bounds, np.zeros(space.size))
-    found = _compiled_ascent(key, snapshot, bounds, restarts, steps)
+    found = _search_and_ascend(key, snapshot, bounds, restarts, steps)
     raise_for_status(found.status)
     return found
+
+
+def maximise(
+    key: Key, objective: Callable[[Design], Array], space: Space, restarts: int, steps: int
+) -> Optimised:
+    """Gradient steps from the best of a few designs, as a part of a larger compiled program."""
+    merit = functools.partial(_merit, objective)
+    points = jax.random.uniform(key, (_TRIALS * restarts, space.size))
+    values, allowed, _ = jax.vmap(merit, (None, 0))(space, points)
+    return _ascend(merit, space, points[jnp.lexsort((-values, ~allowed))[:restarts]], steps)
 
 
 def _merit(objective: Callable[[Design], Array], space: Space, point: Array) -> _Merit:
@@ -108,7 +119,7 @@ def _merit(objective: Callable[[Design], Array], space: Space, point: Array) -> 
 
 
 def _ascend(
-    key: Key, merit: Callable[[Space, Array], _Merit], space: Space, restarts: int, steps: int
+    merit: Callable[[Space, Array], _Merit], space: Space, points: Array, steps: int
 ) -> Optimised:
     adam = optax.scale_by_adam(b1=0.5, b2=0.9)
 
@@ -127,18 +138,6 @@ def _ascend(
         end, _ = jax.lax.scan(step, start, jnp.geomspace(_FIRST_STEP, _LAST_STEP, steps))
         return end.best_point, end.best_value
 
-    def score(number: Array, designs: Design) -> Array:
-        points = jax.vmap(space.point)(trees.take(designs, (slice(None), 0)))
-        found = jax.lax.map(functools.partial(merit, space), points, batch_size=_BATCH)
-        # Any allowed design ranks above all others, and those rank by their violation.
-        worst = found.value.min(where=found.allowed & jnp.isfinite(found.value), initial=0)
-        return jnp.where(found.allowed, found.value, worst + found.value - _TINY)[:, None]
-
-    nowhere, size = jnp.zeros((0, 1, space.size)), max(_POPULATION, 8 * restarts)
-    rounds = evolution.evolve(
-        Stream.of(key), score, space, nowhere, rounds=_ROUNDS, size=size, elites=restarts
-    )
-    points = rounds.points[-1, :, 0]
     ends, values = jax.vmap(climb)(points)
     order = jnp.argsort(-values)
     order = jnp.where(jnp.isfinite(values[order]), order, order[0])
@@ -149,4 +148,19 @@ def _ascend(
     return Optimised(designs(ends[order]), values[order], designs(starts), status)
 
 
-_compiled_ascent = compiling.jit(_ascend, ("restarts", "steps"))
+@functools.partial(compiling.jit, static_argnames=("restarts", "steps"))
+def _search_and_ascend(
+    key: Key, merit: Callable[[Space, Array], _Merit], space: Space, restarts: int, steps: int
+) -> Optimised:
+    def score(number: Array, designs: Design) -> Array:
+        points = jax.vmap(space.point)(trees.take(designs, (slice(None), 0)))
+        found = jax.lax.map(functools.partial(merit, space), points, batch_size=_BATCH)
+        # Any allowed design ranks above all others, and those rank by their violation.
+        worst = found.value.min(where=found.allowed & jnp.isfinite(found.value), initial=0)
+        return jnp.where(found.allowed, found.value, worst + found.value - _TINY)[:, None]
+
+    nowhere, size = jnp.zeros((0, 1, space.size)), max(_POPULATION, 4 * restarts)
+    rounds = evolution.evolve(
+        Stream.of(key), score, space, nowhere, rounds=_ROUNDS, size=size, elites=restarts
+    )
+    return _ascend(merit, space, rounds.points[-1, :, 0], steps)
