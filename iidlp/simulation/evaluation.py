@@ -11,7 +11,7 @@ from iidlp.base import trees
 from iidlp.base.status import Status, flag
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Draws, Hidden, Key
-from iidlp.inference.base import Fit, Learner
+from iidlp.inference.base import Fit, FitInfo, Learner
 from iidlp.inference.mcmc.bayes import Bayes
 from iidlp.inference.people import draw_people
 from iidlp.inference.predictive import draw_hidden, summarise
@@ -23,6 +23,7 @@ from iidlp.models.likelihood import log_mean
 from iidlp.population.model import Model
 from iidlp.simulation.world import HeldOut, Panel
 
+_MOST_UPDATES = 3
 _DRAWS = 1000
 _PANEL_DRAWS = 256  # for each respondent, whose random effects are sampled given their answers
 _LEVEL = 0.9  # the probability that a credible interval holds
@@ -154,7 +155,7 @@ class BayesEvaluator(Evaluator):
         def step(fit: Fit, now: tuple[Key, Array]) -> tuple[Fit, Metrics]:
             key, size = now
             so_far = history.prefix(size)
-            fit, info = self.learner.update(key, Target.of(self.model, so_far), fit)
+            fit, info = self._update(key, Target.of(self.model, so_far), fit)
             draws = draw_hidden(key, self.model, fit.posterior, test.contexts, _DRAWS)
             metrics = self.score(draws, test, info.status)
             if (panel := test.panel) is not None:
@@ -188,6 +189,21 @@ class BayesEvaluator(Evaluator):
             coverage[name], width[name] = jnp.mean(held), jnp.mean(upper - lower)
         metrics = Metrics.of(nll, self._centres(draws), test, status)
         return metrics.replace(coverage=coverage, width=width)
+
+    def _update(self, key: Key, target: Target, fit: Fit) -> tuple[Fit, FitInfo]:
+        """The learner's update. Chains that fail their diagnostics go on, as this is reported."""
+        shapes = jax.eval_shape(self.learner.update, key, target, fit)[1]
+        if shapes.sampling is None:
+            return self.learner.update(key, target, fit)
+
+        def again(now: tuple[Array, Fit, FitInfo]) -> tuple[Array, Fit, FitInfo]:
+            own = jax.lax.select(now[0] == 0, key, jax.random.fold_in(key, now[0]))
+            return now[0] + 1, *self.learner.update(own, target, now[1])
+
+        first = jnp.int32(0), fit, jax.tree.map(jnp.zeros_like, shapes)
+        return jax.lax.while_loop(
+            lambda now: ~now[2].sampling.reliable & (now[0] < _MOST_UPDATES), again, first
+        )[1:]
 
     def _centres(self, draws: Draws) -> Hidden:
         return {
