@@ -137,7 +137,7 @@ def _plot(results: dict[tuple[str, str], dict[str, np.ndarray]], path: Path) -> 
             milliseconds = 1000 * found["seconds"].mean() * np.arange(1, len(means) + 1)
             panel.semilogx(milliseconds, means, ".-", label=method)
         panel.set(title=name, xlabel="CPU time so far, ms", ylabel="Information so far, nats")
-    panel.legend(frameon=False)
+    sheet.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     with files.replacing(path) as draft:
         sheet.savefig(draft, format="png", dpi=110)
 
