@@ -8,6 +8,7 @@ several parts: neighbours must share it, and it adds no dimension.
 
 import functools
 import math
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,9 @@ from scipy import special
 
 from iidlp.base import blocks, trees
 from iidlp.base.types import Array
+
+Queries: TypeAlias = slice | np.ndarray
+"""Picks I of the points."""
 
 _PARTS = 8
 _POINTS_PER_PART = 16
@@ -26,13 +30,15 @@ _THINNEST = 1e-6  # of the cloud in any direction, as a share of its width
 _TINY = 1e-20  # a squared length, whose root still has a finite slope
 
 
-def atoms(points: Array, queries: slice) -> Array:
+def atoms(points: Array, queries: Queries) -> Array:
     """Whether each coordinate [I, V] of the I `queries` recurs among `points` [S, V]."""
     equal = points[queries][:, :, None] == points.T
     return blocks.sum_axis(equal.astype(points.dtype), 2) > _RECURRENCES
 
 
-def log_density(points: Array, queries: slice, fixed: Array, weight: Array) -> tuple[Array, Array]:
+def log_density(
+    points: Array, queries: Queries, fixed: Array, weight: Array
+) -> tuple[Array, Array]:
     """The log-density [I] at the `queries`, and whether each has the neighbours to tell it.
 
     Args:

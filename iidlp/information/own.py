@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from iidlp.base import blocks, trees
 from iidlp.base.types import Answer, Array, Design, Draws, Hidden, Key
@@ -54,7 +55,7 @@ def keyed_eig(
     sample = unrolled(lambda key, one: behaviour(one, design).sample(seed=key))
     simulated = jax.vmap(sample)(keys, draws)
     used = min(answers, count)
-    sources = slice(0, used * (count // used), count // used)
+    sources = np.arange(used) * count // used if count % used else slice(0, None, count // used)
     has_paths = answer_kinds.has_paths(example)
     simulated = simulated if has_paths else jax.lax.stop_gradient(simulated)
     points = flatten(simulated)

@@ -56,6 +56,12 @@ def test_two_possible_levels_give_at_most_one_bit():
     assert gain.value == pytest.approx(np.log(2), abs=0.01)
 
 
+def test_answers_come_from_all_of_some_sorted_draws():
+    """A third of the draws, the last, are told apart from the rest."""
+    gain = own_eig(KEY, measurement, {"level": np.repeat([0.0, 0.0, 1.0], 70)}, 100.0)
+    assert gain.value == pytest.approx(np.log(3) - 2 / 3 * np.log(2), abs=0.03)
+
+
 def propose(candidates, behaviour=measurement, posterior=None, people=1, stopping=None, **parts):
     model = iidlp.Model(behaviour, Linear())
     policy = iidlp.ScoreAndSelect(**{"criterion": iidlp.OwnInformation()} | parts)

@@ -94,7 +94,7 @@ class Search(Part):
             Stream.of(key), score, space, hints, rounds=self.steps, size=size, elites=self.restarts
         )
         # The winners of earlier rounds add variety, and guard against the last round's noise.
-        ages, ranks = jnp.divmod(jnp.arange(self.restarts), max(self.steps - 1, 1))[::-1]
+        ranks, ages = jnp.divmod(jnp.arange(self.restarts), max(self.steps - 1, 1))
         earlier = trees.take(rounds, (jnp.maximum(self.steps - 2 - ages, 0), ranks))
         earlier = climbed or earlier
         points, values = jax.tree.map(

@@ -77,10 +77,8 @@ class Space(struct.PyTreeNode):
         to 3,000 from zero if it has none.
         """
         (low, high, whole), inner = self._bounds, point.clip(_NEAREST, 1 - _NEAREST)
-        odds, (start, end) = (
-            (inner / (1 - inner)) ** 2,
-            jnp.where(jnp.isinf(ends := jnp.stack([low, high])), 0, ends),
-        )
+        start, end = (jnp.where(jnp.isinf(bound), 0, bound) for bound in (low, high))
+        odds = (inner / (1 - inner)) ** 2
         values = jnp.select(
             [
                 ~(low + whole <= high),
@@ -153,9 +151,8 @@ class Space(struct.PyTreeNode):
         if isinstance(design, jax.Array | np.ndarray) and design.ndim == 2:
             span = jnp.max(self.upper, 0) - jnp.min(self.lower, 0)
             first, second = np.triu_indices(len(design), 1)
-            gaps = (design[first] - design[second]) / jnp.where(
-                (span > 0) & (span < jnp.inf), span, 1
-            )
+            span = jnp.where((span > 0) & (span < jnp.inf), span, 1)
+            gaps = (design[first] - design[second]) / span
             excesses.append(self.separation**2 - jnp.sum(gaps**2, 1))
         return jnp.concatenate(excesses).max()
 
