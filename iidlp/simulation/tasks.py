@@ -31,7 +31,7 @@ class Task(struct.PyTreeNode):
         space: The designs that may be shown.
         periods: T, how many are.
 
-    >>> prior = {"valuation": distrax.Normal(20.0, 5.0)}
+    >>> prior = {"valuation": distrax.Uniform(5.0, 35.0)}
     >>> model = iidlp.Model(iidlp.posted_price.fix(sharpness=1.0), prior=prior)
     >>> task = iidlp.Task(model, iidlp.Space(0.0, 40.0), periods=6)
     >>> task.world(jax.random.key(0)).periods
