@@ -1,19 +1,36 @@
-"""Times one side in a process of its own, so that its compilation and memory are its alone."""
+"""Times each side in a process of its own, so that its compilation and memory are its alone."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import importlib
 import multiprocessing
 import os
 import resource
 import sys
+import threading
 import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+
+from benchmarks.problem import Call
 
 _BUDGET = 1.5  # seconds of calls
 _MOST_CALLS = 200
 _PROCESSES = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
+_SPAWN = multiprocessing.get_context("spawn")
+
+
+class Job(NamedTuple):
+    """A call of `benchmarks.sides.<side>(**arguments)`, which compiles and returns what to time."""
+
+    side: str
+    arguments: Mapping[str, object]
+    environment: Mapping[str, str] = {}
+    cores: int = 0  # the most of this process's cores to use
+    calls: int = _MOST_CALLS  # the most to make
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,30 +42,57 @@ class Measured:
     peak: float  # GB of the largest process, its libraries included
     values: np.ndarray  # [calls, estimates]
     errors: np.ndarray  # [estimates], as the side reports them for one call, or NaN
+    device_peak: float = 0.0  # GB of a GPU's memory that arrays took
 
 
 def measure(
     side: str, environment: dict[str, str] | None = None, cores: int = 0, **arguments: object
 ) -> Measured:
-    """Runs `benchmarks.sides.<side>(**arguments)`, on at most `cores` of this process's cores."""
+    """Runs one `Job`, with the machine to itself."""
     print(f"Timing {side} {arguments}", file=sys.stderr)
-    settings = {"JAX_COMPILATION_CACHE_DIR": ""} | (environment or {})
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_here, side, settings, cores, arguments).result()
+    with concurrent.futures.ProcessPoolExecutor(1, _SPAWN) as pool:
+        return pool.submit(_here, Job(side, arguments, environment or {}, cores)).result()
 
 
-def _here(
-    side: str, environment: dict[str, str], cores: int, arguments: dict[str, object]
-) -> Measured:
-    os.environ.update(environment)
-    if cores:
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    module, _, name = side.rpartition(".")
-    prepare = getattr(importlib.import_module(f"benchmarks.sides.{module}"), name)
+def measure_together(jobs: Sequence[Job]) -> list[Measured | BaseException]:
+    """Compiles side by side, then times one job after another. A failure spares the rest."""
+    with (
+        _SPAWN.Manager() as manager,
+        concurrent.futures.ProcessPoolExecutor(len(jobs), _SPAWN) as pool,
+    ):
+        shared = manager.Barrier(len(jobs)), manager.Lock()
+        futures = [pool.submit(_in_turn, job, *shared) for job in jobs]
+        return [future.exception() or future.result() for future in futures]
+
+
+def _in_turn(job: Job, everyone: threading.Barrier, turn: threading.Lock) -> Measured:
+    with contextlib.ExitStack() as stack:
+        stack.callback(everyone.wait)  # A process that ends takes the machine's attention too.
+        try:
+            prepared = _prepare(job)
+        finally:
+            everyone.wait()
+        with turn:
+            return _time(*prepared, job.calls)
+
+
+def _here(job: Job) -> Measured:
+    return _time(*_prepare(job), job.calls)
+
+
+def _prepare(job: Job) -> tuple[Call, float]:
+    os.environ.update({"JAX_COMPILATION_CACHE_DIR": "", **job.environment})
+    if job.cores:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: job.cores])
+    module, _, name = job.side.rpartition(".")
+    side: Callable[..., Call] = getattr(importlib.import_module(f"benchmarks.sides.{module}"), name)
     began = time.perf_counter()
-    call, seconds, results = prepare(**arguments), [], []
-    compile_seconds = time.perf_counter() - began
-    while sum(seconds) < _BUDGET and len(seconds) < _MOST_CALLS:
+    return side(**job.arguments), time.perf_counter() - began
+
+
+def _time(call: Call, compile_seconds: float, most_calls: int) -> Measured:
+    seconds, results = [], []
+    while sum(seconds) < _BUDGET and len(seconds) < most_calls:
         began = time.perf_counter()
         result = call(len(seconds))
         seconds.append(time.perf_counter() - began)
@@ -59,7 +103,17 @@ def _here(
         worker.join()
     largest = max(resource.getrusage(who).ru_maxrss for who in _PROCESSES)
     peak = largest / (1e9 if sys.platform == "darwin" else 1e6)
-    return Measured(compile_seconds, float(np.median(seconds)), peak, values, errors.mean(0))
+    steady = float(np.median(seconds))
+    return Measured(compile_seconds, steady, peak, values, errors.mean(0), device_peak())
+
+
+def device_peak() -> float:
+    """The most GB that this process's arrays have taken on a GPU."""
+    if torch := sys.modules.get("torch"):
+        return torch.cuda.max_memory_allocated() / 1e9 if torch.cuda.is_initialized() else 0.0
+    jax = sys.modules.get("jax")
+    stats = jax and jax.local_devices()[0].memory_stats()
+    return stats["peak_bytes_in_use"] / 1e9 if stats else 0.0
 
 
 def disagreement(ours: Measured, peer: Measured) -> float:

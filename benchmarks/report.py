@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import platform
+from collections.abc import Mapping
 from pathlib import Path
 
 import joblib
@@ -44,12 +45,11 @@ def markdown(rows: list[dict[str, object]]) -> str:
     return pd.DataFrame(rows).map(cell).to_markdown(index=False, disable_numparse=True)
 
 
-def write(tables: Tables, folder: Path) -> str:
+def write(tables: Tables, folder: Path, device: Mapping[str, object] = {}) -> str:
     """Writes `benchmarks.json`, `.md` and `.png`, and returns the Markdown."""
-    files.write_text(
-        folder / "benchmarks.json", json.dumps({"machine": machine(), **tables}, indent=1)
-    )
-    parts = [f"Times are in seconds. {machine()}"]
+    about = {**machine(), **device}
+    files.write_text(folder / "benchmarks.json", json.dumps({"machine": about, **tables}, indent=1))
+    parts = [f"Times are in seconds. {about}"]
     parts += [f"## {name}\n\n{markdown(rows)}" for name, rows in tables.items() if rows]
     files.write_text(folder / "benchmarks.md", text := "\n\n".join(parts) + "\n")
     if compared := tables.get("loops", []) + tables.get("kernels", []):
@@ -60,7 +60,7 @@ def write(tables: Tables, folder: Path) -> str:
 
 def plot(rows: pd.DataFrame) -> Figure:
     """Each peer's time as a multiple of iidlp's."""
-    peers = rows[rows["side"] != "iidlp"][::-1]
+    peers = rows[rows["ratio"].notna()][::-1] if "ratio" in rows else rows[:0]
     figure = Figure(figsize=(7.5, 1 + 0.34 * len(peers)), layout="constrained")
     axes = figure.subplots()
     if len(peers):

@@ -17,9 +17,9 @@ _SCALE = _MEAN.abs() / 2
 _BLOCK = 300
 
 
-def terms(flat: torch.Tensor) -> torch.Tensor:
+def terms(flat: torch.Tensor, contexts: torch.Tensor = _CONTEXTS) -> torch.Tensor:
     """λ and -λ r [2, S, N] under weights [S, W], so that log-odds are a product with a design."""
-    weights, units = problem.unflatten(flat), _CONTEXTS.expand(len(flat), -1, -1)
+    weights, units = problem.unflatten(flat), contexts.expand(len(flat), -1, -1)
     for layer in ("hidden1", "hidden2", "head"):
         units = torch.baddbmm(weights[f"{layer}_bias"][:, None], units, weights[f"{layer}_kernel"])
         units = units if layer == "head" else units.relu_()
@@ -35,11 +35,13 @@ def _odds(drawn: torch.Tensor, design: list[float]) -> torch.Tensor:
     return (drawn[0] * design[0]).add_(drawn[1], alpha=design[1])
 
 
-def _seeded(score: Call) -> Call:
+def seeded(score: Call) -> Call:
+    """`score`, with a seed for each call and its result on the host."""
+
     @torch.inference_mode()
     def call(seed: int) -> object:
         torch.manual_seed(seed)
-        return score(seed).numpy()
+        return score(seed).cpu().numpy()
 
     return call
 
@@ -59,10 +61,10 @@ def summed(designs: int) -> Call:
         marginal = torch.special.entr(mean) + torch.special.entr(1 - mean)
         return marginal.sum(1) - torch.stack(entropies) / DRAWS
 
-    return _seeded(score)
+    return seeded(score)
 
 
-def _simulate(odds: torch.Tensor, levels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def simulate(odds: torch.Tensor, levels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Answers, and their log-likelihood summed over the last axis."""
     answers = (levels < odds.sigmoid()).float()
     return answers, (answers * odds - functional.softplus(odds)).sum(-1)
@@ -75,13 +77,13 @@ def shared(designs: int) -> Call:
     def score(_: int) -> torch.Tensor:
         outer, inner, levels, gains = _draw(DRAWS), _draw(DRAWS), torch.rand(DRAWS, PEOPLE), []
         for design in offers:
-            (answers, own), odds = _simulate(_odds(outer, design), levels), _odds(inner, design)
+            (answers, own), odds = simulate(_odds(outer, design), levels), _odds(inner, design)
             all_no, table = -functional.softplus(odds).sum(1), odds.T.contiguous()
             marginals = [torch.addmm(all_no, y, table).logsumexp(1) for y in answers.split(_BLOCK)]
             gains.append((own - torch.cat(marginals)).mean())
         return torch.stack(gains) + math.log(DRAWS)
 
-    return _seeded(score)
+    return seeded(score)
 
 
 def fresh(designs: int) -> Call:
@@ -99,4 +101,4 @@ def fresh(designs: int) -> Call:
                 total[number] += logs[0] - logs[1:].logsumexp(0)
         return total / DRAWS + math.log(DRAWS)
 
-    return _seeded(score)
+    return seeded(score)

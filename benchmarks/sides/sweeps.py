@@ -5,8 +5,11 @@ import io
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.problem import Call
-from iidlp.cli import configuration, runtime
+from iidlp.cli import configuration, main, runtime
+from iidlp.sweep import results
 from iidlp.sweep.plan import Plan
 from iidlp.sweep.run import saved_runs, schedule, workers
 from iidlp.sweep.run.devices import Placement
@@ -39,5 +42,22 @@ def sweep(config: str, seeds: int, keep: str = "", batch: int = 0, **fields: obj
     def call(number: int) -> object:
         with tempfile.TemporaryDirectory() as folder:
             return run(Path(keep if keep and number == 0 else folder), seeds=seeds)
+
+    return call
+
+
+def command(**fields: object) -> Call:
+    """`iidlp run`, compilation and report included.
+
+    It gives the seconds of all runs' design loops, the mean final NLL and its standard error.
+    """
+
+    def call(_: int) -> object:
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+            options = [f"--config.{name}={value}" for name, value in fields.items()]
+            if main.main(["run", f"--workdir={folder}", *options]):
+                raise RuntimeError("the sweep failed")
+            last = results.last_period(results.read_results(Path(folder)))
+        return np.array([last["seconds"].sum(), last["nll"].mean(), last["nll"].sem()])
 
     return call

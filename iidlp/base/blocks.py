@@ -18,11 +18,15 @@ ACCELERATOR_MEMORY = 2**30
 """Default bytes per block elsewhere, where small blocks leave the device idle."""
 _FOLDS = 5
 
+side_by_side = jax.make_user_context(1)
+"""`with side_by_side(n)` traces for a `vmap` over n, which then share an accelerator's block."""
+
 
 def block_size(count: int, item_bytes: int, memory: int | None) -> int:
     """How many of `count` items to work on at once: at least one, and a divisor if one is near."""
     if memory is None:
-        memory = CPU_MEMORY if jax.default_backend() == "cpu" else ACCELERATOR_MEMORY
+        on_cpu = jax.default_backend() == "cpu"
+        memory = CPU_MEMORY if on_cpu else ACCELERATOR_MEMORY // side_by_side.value
     most = max(1, min(count, memory // max(item_bytes, 1)))
     # A remainder would compile the body a second time.
     return next((size for size in range(most, most // 2, -1) if count % size == 0), most)
@@ -45,14 +49,14 @@ def map_blocks(
     return jax.lax.map(body, items, batch_size=size if size > 1 else None)
 
 
-def map_loops(function: Callable[[Tree], Tree], items: Tree) -> Tree:
-    """Maps a function that is itself a long loop: in turn on a CPU, and as a batch elsewhere.
+def map_loops(function: Callable[[Tree], Tree], items: Tree, item_bytes: int = 0) -> Tree:
+    """Maps a function that is itself a long loop: in turn on a CPU, and in blocks elsewhere.
 
     A batch waits for its slowest member, which on a CPU costs more than batching saves.
     """
     if jax.default_backend() == "cpu":
         return jax.lax.map(function, items)
-    return jax.vmap(function)(items)
+    return map_blocks(function, items, item_bytes, None)
 
 
 def sum_axis(terms: Array, axis: int) -> Array:

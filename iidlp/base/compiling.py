@@ -100,7 +100,11 @@ def jit(
 
     def fresh(inside: bool) -> jax.stages.Wrapped:
         # JAX files programs under the function's identity, so each signature gets its own.
-        own = functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+        @functools.wraps(function)
+        def own(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            with _full_precision():
+                return function(*args, **kwargs)
+
         options = OPTIONS | _HASTY if hasty else OPTIONS
         return jax.jit(own, static_argnames=names, compiler_options=None if inside else options)
 
@@ -119,6 +123,16 @@ def jit(
         return program.function(*args, **kwargs)
 
     return bounded
+
+
+def _full_precision() -> contextlib.AbstractContextManager[None]:
+    """Unless the user has chosen, overrides an accelerator's default of 10-bit matrix products.
+
+    Their rounding reorders designs that are nearly tied, and swamps a long sum of log-likelihoods.
+    """
+    if jax.default_backend() == "cpu" or jax.default_matmul_precision.value:
+        return contextlib.nullcontext()
+    return jax.default_matmul_precision("highest")
 
 
 def threads(count: int) -> concurrent.futures.ThreadPoolExecutor:
@@ -145,6 +159,20 @@ def _operations(jaxpr: jax.extend.core.Jaxpr) -> int:
     return len(jaxpr.eqns) + sum(map(_operations, jax.extend.core.subjaxprs(jaxpr)))
 
 
+def opened(
+    function: Callable[..., Tree], *examples: Tree
+) -> tuple[list[Tree], Callable[..., Tree]]:
+    """The arrays that `function` closes over, and a version that takes them as a first argument."""
+    closed, results = jax.make_jaxpr(function, return_shape=True)(*examples)
+    jaxpr, structure = closed.jaxpr, jax.tree.structure(results)
+
+    def run(constants: list[Tree], *arguments: Tree) -> Tree:
+        flat = jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(structure, flat)
+
+    return list(closed.consts), run
+
+
 @dataclasses.dataclass(frozen=True)
 class _Code:
     """A traced function, equal to any other that lowers to the same text."""
@@ -167,16 +195,10 @@ class Snapshot(struct.PyTreeNode):
     @classmethod
     def of(cls, function: Callable[..., Tree], *examples: Tree) -> "Snapshot":
         """Traces `function` for arguments like `examples`. Take its derivatives beforehand."""
-        closed, results = jax.make_jaxpr(function, return_shape=True)(*examples)
-        jaxpr, structure = closed.jaxpr, jax.tree.structure(results)
-
-        def run(constants: list[Tree], *arguments: Tree) -> Tree:
-            flat = jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(arguments))
-            return jax.tree.unflatten(structure, flat)
-
-        text = jax.jit(run, keep_unused=True).lower(closed.consts, *examples).as_text()
+        constants, run = opened(function, *examples)
+        text = jax.jit(run, keep_unused=True).lower(constants, *examples).as_text()
         # The text does not say which Python function a callback calls.
-        return cls(closed.consts, _Code(object() if "callback" in text else text, run))
+        return cls(constants, _Code(object() if "callback" in text else text, run))
 
     def __call__(self, *arguments: Tree) -> Tree:
         """The function's result."""

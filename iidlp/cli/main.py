@@ -49,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if name not in _MODULES:
             raise ValueError(f"unknown command {name!r}: choose from {', '.join(_MODULES)}")
         module = importlib.import_module(f"iidlp.cli.{_MODULES[name]}")
+        if argv is None and name != "run":
+            runtime.prefer_cpu()
         runtime.configure()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: runtime.complain(f"warning: {message}")

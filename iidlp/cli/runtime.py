@@ -1,10 +1,20 @@
 """Process-wide JAX options. Only the launcher sets them; the library sets none."""
 
+import os
 import sys
 
 import jax
 
 from iidlp.cli import compilation_cache
+
+
+def prefer_cpu() -> None:
+    """Leaves any GPU alone, unless the user has named platforms.
+
+    JAX would reserve three quarters of its memory, for work that is too small to gain from it.
+    """
+    if not os.environ.get("JAX_PLATFORMS"):
+        jax.config.update("jax_platforms", "cpu")
 
 
 def configure() -> None:

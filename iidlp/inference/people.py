@@ -118,8 +118,9 @@ def draw_people(
         shape = len(effects.outputs), count
         return hidden_of(outputs, _sample(own_key, log_likelihood, shape, answered))
 
-    with jax.default_matmul_precision("highest"):
-        hidden = blocks.map_loops(one_person, (contexts, people))
+    # In a batch both sides of the branch above run, so each row of a block passes the network.
+    row_bytes = predictive.network_bytes(example, 1) + 4 * trees.nbytes(history.rows(0))
+    hidden = blocks.map_loops(one_person, (contexts, people), count * _BLOCK_ROWS * row_bytes)
     return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), hidden)
 
 

@@ -13,8 +13,17 @@ from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.history import History
 
-BLOCK_ROWS = 256
-"""How many rows a likelihood is evaluated on at once."""
+_CPU_ROWS, _ACCELERATOR_ROWS = 2**8, 2**16
+
+
+def block_rows(history: History) -> int:
+    """How many rows a likelihood is evaluated on at once.
+
+    A CPU skips the blocks that hold no answers. On an accelerator each such test is a wait for the
+    host, which costs more than thousands of rows do.
+    """
+    on_cpu = jax.default_backend() == "cpu"
+    return min(history.capacity, _CPU_ROWS if on_cpu else _ACCELERATOR_ROWS)
 
 
 def sum_answered(subtotal: Callable[[Array, Array], Tree], history: History) -> Tree:
@@ -23,7 +32,7 @@ def sum_answered(subtotal: Callable[[Array, Array], Tree], history: History) -> 
     `rows` indexes the history, and `live` is false for the padding of the last block.
     """
     order, count = history.answered()
-    size = min(BLOCK_ROWS, history.capacity)
+    size = block_rows(history)
 
     def block(start: Array) -> Tree:
         position = start + jnp.arange(size)

@@ -3,8 +3,9 @@
 import jax
 import jax.numpy as jnp
 
+from iidlp.base import blocks
 from iidlp.base.status import Status, flag
-from iidlp.base.types import Key, Weights
+from iidlp.base.types import Array, Key, Weights
 from iidlp.inference.weight_space.checks import check_scale
 from iidlp.inference.weight_space.maximum_likelihood import MaximumLikelihood
 from iidlp.models.history import History
@@ -46,6 +47,10 @@ class LikelihoodEvaluator(Evaluator):
 
         each = jax.lax.map(score, trained.parameters)
         return jax.tree.map(jnp.mean, each).replace(status=each.status.max())
+
+    def curve(self, keys: Key, history: History, sizes: Array, test: HeldOut) -> Metrics:
+        """The metrics [T] after each of `sizes` rows. An accelerator trains for all at once."""
+        return blocks.map_loops(lambda at: self(at[0], history.prefix(at[1]), test), (keys, sizes))
 
 
 def published_evaluator(model: Model, start: Weights | None = None) -> LikelihoodEvaluator:

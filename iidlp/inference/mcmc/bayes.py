@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from iidlp.base import blocks, compiling, trees
+from iidlp.base import blocks, compiling, stragglers, trees
 from iidlp.base.status import Status, raise_for_status
 from iidlp.base.streams import Stream
 from iidlp.base.trees import static
@@ -157,7 +157,7 @@ class Bayes(Learner[ChainFit]):
             sampling = monitoring.roughly(target, trace, self.max_r_hat)
             return _Progress(now.stages + 1, iterations, chains, trace.latents, sampling)
 
-        done = jax.lax.while_loop(
+        done = stragglers.while_loop(
             lambda now: ~now.sampling.reliable & (now.stages < stages - 1 + attempts),
             stage,
             _Progress(

@@ -22,7 +22,7 @@ from iidlp.base.types import Array, Scalar, Tree
 from iidlp.inference.mcmc.guides import Guide
 from iidlp.inference.target import Target
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.likelihood import BLOCK_ROWS, row_log_probability
+from iidlp.models.likelihood import block_rows, row_log_probability
 from iidlp.models.panel import Layout, Panel, arrange
 from iidlp.population.base import Population
 
@@ -90,7 +90,7 @@ class RowDensity(Density):
     def of(cls, target: Target) -> "RowDensity":
         """Arranges the history."""
         history, population = target.history, target.population
-        (order, count), size = history.answered(), min(BLOCK_ROWS, history.capacity)
+        (order, count), size = history.answered(), block_rows(history)
         places = jnp.arange(-(-history.capacity // size) * size).reshape(-1, size)
         contexts, designs, answers = history.rows(order.at[places].get(mode="clip"))
         blocks = jax.vmap(population.features)(contexts), designs, answers, places < count
@@ -113,16 +113,19 @@ class RowDensity(Density):
         return log_density
 
     def _total(self, weights: Tree) -> tuple[tuple[Array, None], Tree]:
-        def block(weights: Tree, number: Array) -> Array:
+        def block(weights: Tree, number: Array | int) -> Array:
             features, designs, answers, live = trees.take(self.blocks, number)
             hidden = self.population.constrain(self.population.outputs(weights, features))
             return row_log_probability(self.behaviour, hidden, designs, answers).sum(where=live)
 
-        def add(number: Array, total: Tree) -> Tree:
+        def add(number: Array | int, total: Tree) -> Tree:
             return jax.tree.map(jnp.add, total, jax.value_and_grad(block)(weights, number))
 
         zeros = jnp.zeros(()), jax.tree.map(jnp.zeros_like, weights)
-        value, slopes = jax.lax.fori_loop(0, self.count, add, zeros)
+        if trees.length(self.blocks, "blocks") == 1:  # A loop would make an accelerator wait.
+            value, slopes = trees.select(self.count > 0, add(0, zeros), zeros)
+        else:
+            value, slopes = jax.lax.fori_loop(0, self.count, add, zeros)
         return (value, None), slopes
 
 

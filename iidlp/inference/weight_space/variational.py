@@ -20,7 +20,7 @@ from iidlp.inference.weight_space.distributions import MeanField, OverWeights
 from iidlp.inference.weight_space.priors import RandomPrior, WeightFit, WeightPrior
 from iidlp.inference.weight_space.training import Batch, Task, Trainer, Training
 from iidlp.models.history import History
-from iidlp.models.likelihood import BLOCK_ROWS
+from iidlp.models.likelihood import block_rows
 from iidlp.population.base import Density
 from iidlp.population.model import Model, log_likelihood
 
@@ -194,6 +194,6 @@ def evidence_bound(
 
     indices = q.indices(draws)
     example = jax.eval_shape(q.draw, key, indices[0])
-    item_bytes = predictive.network_bytes(example, min(history.capacity, BLOCK_ROWS))
+    item_bytes = predictive.network_bytes(example, block_rows(history))
     with jax.default_matmul_precision("highest"):
         return blocks.map_blocks(term, indices, item_bytes, memory).mean()

@@ -1,7 +1,9 @@
 """One batch of runs: collecting their histories, then scoring and saving each."""
 
+import functools
+import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from iidlp.base import trees
+from iidlp.base import compiling, trees
 from iidlp.base.status import Status, StatusError
 from iidlp.base.types import Array, Key, Tree
 from iidlp.design.loop import State
@@ -80,12 +82,20 @@ def run_batch(
         if not all(saved_runs.has(workdir, run.label) for runs in across for run in runs)
     ]
     scorings = [devices.stack([runs[0].scoring for runs in across], size) for across in wanted]
-    collected = _collect(lanes, leaders[0].questions, scorings)
+    try:
+        state = _prepare(lanes, leaders[0].questions, scorings)
+    except Exception as error:
+        if devices.smaller_batch(size, error):
+            raise
+        # A compiler sees no values, so its complaint is about every run.
+        every_run = itertools.chain.from_iterable(groups)
+        return [(run, error) for run in every_run if not saved_runs.has(workdir, run.label)]
+    collected = _collect(lanes, state, leaders[0].questions, scorings)
     histories, statuses = jax.device_get((collected.state.history, collected.state.status))
 
     failures: list[tuple[Run, Exception]] = []
     for across, scoring, measured in zip(wanted, scorings, collected.measured, strict=True):
-        metrics = None if statuses.all() else _evaluate(lanes, scoring, collected.state.history)
+        metrics = None if statuses.all() else _evaluating(lanes, scoring, collected.state.history)()
         for lane, runs in enumerate(across):
             missing = [run for run in runs if not saved_runs.has(workdir, run.label)]
             own = trees.take(metrics, lane)
@@ -114,9 +124,36 @@ def run_batch(
     return failures
 
 
-def _collect(lanes: _Lanes, questions: int, scorings: Sequence[Scoring]) -> _Collected:
+def _prepare(lanes: _Lanes, questions: int, scorings: Sequence[Scoring]) -> State:
+    """The first state. The later programs compile side by side, and must fit in memory."""
+    state = devices.compiled(experiment.start, *lanes, questions=questions)(*lanes)
+    with compiling.threads(1 + len(scorings)) as pool:
+        programs = [pool.submit(_advancing, lanes, state, 0, questions)]
+        programs += [pool.submit(_evaluating, lanes, one, state.history) for one in scorings]
+    for program in programs:
+        program.result()
+    return state
+
+
+def _advancing(lanes: _Lanes, state: State, period: int, questions: int) -> Callable[[], Tree]:
+    given = lanes.key, state, lanes.world, devices.stack([np.int32(period)], len(lanes.key))
+    program = devices.compiled(experiment.advance, *given, questions=questions)
+    return functools.partial(program, *given)
+
+
+def _evaluating(lanes: _Lanes, scoring: Scoring, history: History) -> Callable[[], Metrics | None]:
+    if scoring.evaluator is None:
+        return lambda: None
+    given = lanes.key, scoring.evaluator, history, lanes.world
+    program = devices.compiled(experiment.learning_curve, *given, first=scoring.first)
+    return lambda: jax.device_get(program(*given))
+
+
+def _collect(
+    lanes: _Lanes, start: State, questions: int, scorings: Sequence[Scoring]
+) -> _Collected:
     """Runs every period, and takes the user's metrics on the way."""
-    steps, periods = _steps(lanes, questions), lanes.world.periods
+    steps, periods = _steps(lanes, start, questions), lanes.world.periods
     records: list[Tree] = []
     measured: list[list[dict[str, Array]]] = [[] for _ in scorings]
     refits = lanes.method.inference is not None and any(scoring.metrics for scoring in scorings)
@@ -140,28 +177,17 @@ def _collect(lanes: _Lanes, questions: int, scorings: Sequence[Scoring]) -> _Col
     return _Collected(step.state, picks, proposals, seconds[0].cumsum(), own)
 
 
-def _steps(lanes: _Lanes, questions: int) -> Iterator[_Step]:
+def _steps(lanes: _Lanes, state: State, questions: int) -> Iterator[_Step]:
     """Each period in turn, and then one beyond the world's last, of which only the fit is sound."""
-    key, world = lanes.key, lanes.world
-    state = devices.compiled(experiment.start, *lanes, questions=questions)(*lanes)
-    for number in range(world.periods + 1):
-        given = key, state, world, devices.stack([np.int32(number)], len(key))
-        advance = devices.compiled(experiment.advance, *given, questions=questions)
+    for period in range(lanes.world.periods + 1):
+        advance = _advancing(lanes, state, period, questions)
         began = time.perf_counter()
-        state, (picks, diagnostics) = jax.block_until_ready(advance(*given))
+        state, (picks, diagnostics) = jax.block_until_ready(advance())
         yield _Step(state, picks, diagnostics, time.perf_counter() - began)
 
 
 def _by_period(values: Sequence[Tree]) -> Tree:
     return jax.tree.map(lambda *each: np.stack(each, 1), *values)
-
-
-def _evaluate(lanes: _Lanes, scoring: Scoring, history: History) -> Metrics | None:
-    if scoring.evaluator is None:
-        return None
-    scored = lanes.key, scoring.evaluator, history, lanes.world
-    curve = devices.compiled(experiment.learning_curve, *scored, first=scoring.first)
-    return jax.device_get(curve(*scored))
 
 
 def _saved_arrays(history: History, picks: Array) -> dict[str, Tree]:

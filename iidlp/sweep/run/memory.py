@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+import jax
+
 _LIMIT_FILES = {"cgroup": ["memory.limit_in_bytes"], "cgroup2": ["memory.max", "memory.high"]}
 """Where versions 1 and 2 of Linux's control groups keep a group's limits."""
 
@@ -24,6 +26,11 @@ def limit(process: Path = Path("/proc/self")) -> int:
             with contextlib.suppress(OSError, ValueError):  # No limit is no file, or "max".
                 limits.append(int(path.read_bytes()))
     return min(limits)
+
+
+def on_device() -> int:
+    """The bytes that JAX may take of an accelerator, or zero on a CPU."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
 
 
 def _limit_files(process: Path) -> Iterator[Path]:

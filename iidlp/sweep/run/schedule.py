@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import itertools
 import traceback
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from tqdm import tqdm
 from iidlp.host import files
 from iidlp.sweep import work_folder
 from iidlp.sweep.plan import Plan, Run, signature
-from iidlp.sweep.run import saved_runs
+from iidlp.sweep.run import devices, saved_runs
 from iidlp.sweep.run.batch import run_batch, twins
 from iidlp.sweep.run.devices import LIVE_FAMILIES, Placement
 
@@ -95,9 +96,14 @@ def _attempt(plan: Plan, batch: Batch, workdir: Path) -> list[_Failure]:
     try:
         errors = run_batch(groups, batch.size, workdir)
     except Exception as error:
-        if len(groups) > 1:  # Find out whose fault it was.
-            alone = (Batch([group], batch.size) for group in batch.groups)
-            return [failure for one in alone for failure in _attempt(plan, one, workdir)]
+        # Halving the runs at the same size finds out whose fault it was, with the same rounding.
+        size = devices.smaller_batch(batch.size, error)
+        if size or len(groups) > 1:
+            error.__traceback__ = None  # Its frames hold the batch's arrays.
+            each = size or -(-len(groups) // 2)
+            parts = (batch.groups[first : first + each] for first in range(0, len(groups), each))
+            retried = (_attempt(plan, Batch(part, size or batch.size), workdir) for part in parts)
+            return list(itertools.chain.from_iterable(retried))
         errors = [(run, error) for run in groups[0] if not _is_saved(run, workdir)]
     return [_describe(run, error) for run, error in errors]
 
