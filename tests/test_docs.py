@@ -19,10 +19,11 @@ import pytest
 
 import iidlp
 from iidlp import study
-from iidlp.cli import main, sweeps
+from iidlp.cli import main
 from iidlp.study import example
 from iidlp.study.data.spec import load_spec
 from iidlp.study.estimation.spec_fit import prepare
+from iidlp.sweep.run import sweep
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"(?:Save this as `(\S+)`:\n\n)?```(python|sh|toml|bash)\n(.*?)```", re.DOTALL)
@@ -52,7 +53,7 @@ def shell(line, page, monkeypatch):
         check = [sys.executable, *words[1:], "--only_check_args"]
         subprocess.run(check, cwd=ROOT, check=True)
     elif page in SLOW_PAGES:
-        monkeypatch.setattr(sweeps, "run_sweep", lambda *_: [])
+        monkeypatch.setattr(sweep, "run_sweep", lambda *_: [])
         assert main.main(words[1:]) == 0, line
     else:
         assert words[0] == "iidlp", line

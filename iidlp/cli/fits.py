@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from iidlp import study as library
+from iidlp.cli import runtime
 from iidlp.cli.outputs import claim, emit, verdict_as_error
 from iidlp.study.estimation.verdict import require_reliable
 
@@ -42,6 +43,7 @@ def fit(
         allow_unreliable: Whether to give estimates even if the fit fails its checks.
         overwrite: Whether to replace an earlier fit in the folder.
     """
+    runtime.configure()
     outputs = [Path(workdir, name) for name in library.Report.FILES]
     claim(outputs, overwrite, spec, answers, people, questions)
     with verdict_as_error(allow_unreliable):
@@ -92,6 +94,7 @@ def predict(
         allow_unreliable: Whether to predict from a fit that failed its checks.
         overwrite: Whether to replace the file.
     """
+    runtime.configure()
     claim([out], overwrite, model, people, questions, answers)
     fitted = library.load_model(model, trust=trust)
     predicted = fitted.predict(
@@ -134,6 +137,7 @@ def replay(
         seed: Seeds the first split. Each later one takes the next number.
         overwrite: Whether to replace an earlier replay in the folder.
     """
+    runtime.configure()
     outputs = [Path(workdir, name) for name in library.Replay.FILES]
     claim(outputs, overwrite, spec, answers, people, questions)
     result = library.replay(
@@ -162,6 +166,7 @@ def example(folder: str) -> None:
     Args:
         folder: A new or empty folder.
     """
+    runtime.configure()
     library.write_example(folder)
 
 
@@ -171,4 +176,5 @@ def respond(asks: str) -> None:
     Args:
         asks: The file that `iidlp study propose` wrote.
     """
+    runtime.configure()
     emit(library.respond(asks), None)

@@ -48,10 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if name not in _MODULES:
             raise ValueError(f"unknown command {name!r}: choose from {', '.join(_MODULES)}")
-        module = importlib.import_module(f"iidlp.cli.{_MODULES[name]}")
         if argv is None and name != "run":
             runtime.prefer_cpu()
-        runtime.configure()
+        module = importlib.import_module(f"iidlp.cli.{_MODULES[name]}")
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: runtime.complain(f"warning: {message}")
             more = module.field_flags(arguments) if name == "run" else {}

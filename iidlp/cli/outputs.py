@@ -1,4 +1,4 @@
-"""Where a command's tables go."""
+"""Where a command's tables go. Imports wait until they are needed, so that --help is quick."""
 
 import contextlib
 import os
@@ -6,15 +6,16 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from iidlp.inference.fitting import SamplingWarning
-from iidlp.study.data.tables import table_files, workbooks
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def claim(outputs: Sequence[str | Path | None], overwrite: bool, *inputs: str | None) -> None:
     """Refuses, before any work is done, to write where that would lose something or must fail."""
+    from iidlp.study.data.tables import table_files, workbooks
+
     taken = {workbooks.split_sheet(name)[0].resolve() for name in inputs if name}
     for name in filter(None, outputs):
         table_files.require_writable_kind(Path(name))
@@ -34,14 +35,18 @@ def claim(outputs: Sequence[str | Path | None], overwrite: bool, *inputs: str | 
 @contextlib.contextmanager
 def verdict_as_error(allow_unreliable: bool = False) -> Iterator[None]:
     """Silences the warning of a failed fit, for a command that will end with the same words."""
+    from iidlp.inference.fitting import SamplingWarning
+
     with warnings.catch_warnings():
         if not allow_unreliable:
             warnings.simplefilter("ignore", SamplingWarning)
         yield
 
 
-def emit(frame: pd.DataFrame, out: str | None) -> None:
+def emit(frame: "pd.DataFrame", out: str | None) -> None:
     """Writes a table to the file `out`, or else to standard output."""
+    from iidlp.study.data.tables import table_files
+
     if out:
         table_files.write(frame, out)
     else:

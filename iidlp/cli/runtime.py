@@ -3,22 +3,21 @@
 import os
 import sys
 
-import jax
-
-from iidlp.cli import compilation_cache
-
 
 def prefer_cpu() -> None:
-    """Leaves any GPU alone, unless the user has named platforms.
+    """Keeps JAX, once it is imported, off any GPU, unless the user has named its platforms.
 
-    JAX would reserve three quarters of its memory, for work that is too small to gain from it.
+    It would reserve three quarters of the card's memory, for work that is too small to gain.
     """
-    if not os.environ.get("JAX_PLATFORMS"):
-        jax.config.update("jax_platforms", "cpu")
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 
 def configure() -> None:
-    """Prepares JAX for a command."""
+    """Imports JAX and prepares it. That takes a second, so only a command that needs it calls."""
+    import jax
+
+    from iidlp.cli import compilation_cache
+
     compilation_cache.enable()
     # Otherwise every thread's work joins one queue.
     jax.config.update("jax_cpu_enable_async_dispatch", False)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from iidlp import study as library
+from iidlp.cli import runtime
 from iidlp.cli.outputs import claim, emit, verdict_as_error
-from iidlp.study import Study
 from iidlp.study.estimation.verdict import require_reliable
+from iidlp.study.live.storage.study_file import StudyFile
 
 
 def study_init(
@@ -41,7 +42,8 @@ def study_init(
         trust: The module of the pilot's behaviour, if that is your own.
         allow_unreliable: Whether the pilot may be a fit that failed its checks.
     """
-    Study.create(
+    runtime.configure()
+    library.Study.create(
         study,
         spec=spec,
         pilot=pilot,
@@ -85,7 +87,7 @@ def study_propose(
         trust: Modules that the study may import, for a behaviour or rule of your own.
     """
     claim([out], overwrite, study, people, questions)
-    asks = Study(study, trust=trust).propose(
+    asks = _opened(study, trust).propose(
         people, questions, count=count, rule=rule, repeat=repeat, refit=refit
     )
     emit(asks, out)
@@ -103,7 +105,9 @@ def study_record(
         replace: Whether an answer may replace a different earlier one.
         trust: Modules that the study may import, for a behaviour or rule of your own.
     """
-    counts = Study(study, trust=trust).record(answers, replace=replace)
+    from iidlp.study.live.logbook import Logbook
+
+    counts = Logbook.of(StudyFile(study), trust).record(answers, replace)
     print(", ".join(f"{name}: {count}" for name, count in counts._asdict().items()))
 
 
@@ -118,7 +122,7 @@ def study_refit(study: str, *, effort: int = 0, trust: Sequence[str] = ()) -> No
         trust: Modules that the study may import, for a behaviour or rule of your own.
     """
     with verdict_as_error():
-        verdict = Study(study, trust=trust).refit(effort=effort or None).verdict
+        verdict = _opened(study, trust).refit(effort=effort or None).verdict
     study_status(study)
     if verdict and not verdict.reliable:
         raise library.UnreliableFitError(verdict.problem)
@@ -130,7 +134,7 @@ def study_status(study: str) -> None:
     Args:
         study: The study's file.
     """
-    for name, value in Study(study).status().items():
+    for name, value in StudyFile(study).status().items():
         print(f"{name.replace('_', ' ')}: {value}")
 
 
@@ -157,17 +161,25 @@ def study_export(
         overwrite: Whether to replace the files.
         trust: Modules that the study may import, for a behaviour or rule of your own.
     """
+    from iidlp.study.live.logbook import Logbook
+
     reported = [Path(report, name) for name in library.Report.FILES] if report else []
     claim([out, estimates, model, *reported], overwrite, study)
-    opened = Study(study, trust=trust)
     if out or not (estimates or model or report):
-        emit(opened.export(), out)
-    if estimates or model or report:
-        with verdict_as_error(allow_unreliable):
-            require_reliable(opened.refit().verdict, allow_unreliable)
+        emit(Logbook.of(StudyFile(study), trust).export(), out)
+    if not (estimates or model or report):
+        return
+    opened = _opened(study, trust)
+    with verdict_as_error(allow_unreliable):
+        require_reliable(opened.refit().verdict, allow_unreliable)
     if estimates:
         emit(opened.estimates(allow_unreliable=allow_unreliable), estimates)
     if model:
         opened.refit().save(model)
     if report:
         opened.report(allow_unreliable=allow_unreliable).save(report)
+
+
+def _opened(study: str, trust: Sequence[str]) -> "library.Study":
+    runtime.configure()
+    return library.Study(study, trust=trust)

@@ -1,15 +1,10 @@
-"""The commands that compare methods in simulation."""
+"""The commands that compare methods. Each imports what it needs, so that --help is quick."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from iidlp.cli import configuration, runtime
-from iidlp.cli.hosts import joined
-from iidlp.sweep import work_folder
+from iidlp.cli import runtime
 from iidlp.sweep.config import DEFAULTS, is_argument, meanings
-from iidlp.sweep.report.outputs import write_report
-from iidlp.sweep.run.devices import Placement
-from iidlp.sweep.run.sweep import gather, run_sweep
 
 
 def field_flags(arguments: Sequence[str] = ()) -> dict[str, str]:
@@ -51,6 +46,14 @@ def run(
         host: This one's number, from 0.
         **given: The configuration's fields.
     """
+    from iidlp.cli import configuration
+    from iidlp.cli.hosts import joined
+    from iidlp.sweep import work_folder
+    from iidlp.sweep.report.outputs import write_report
+    from iidlp.sweep.run.devices import Placement
+    from iidlp.sweep.run.sweep import gather, run_sweep
+
+    runtime.configure()
     overrides = {flag.removeprefix("config."): value for flag, value in given.items()}
     fields, axes = configuration.resolve(config, overrides, sweep, trust)
     folder = Path(workdir or configuration.default_folder(config, fields, axes)).expanduser()
@@ -83,4 +86,6 @@ def report(
         against: A column to plot them against, such as seconds, as well as the period.
         spread: The spread over seeds to show, sd or se.
     """
+    from iidlp.sweep.report.outputs import write_report
+
     print(write_report(Path(folder).expanduser(), baseline, show, against, spread))

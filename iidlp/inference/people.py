@@ -119,7 +119,7 @@ def draw_people(
         return hidden_of(outputs, _sample(own_key, log_likelihood, shape, answered))
 
     # In a batch both sides of the branch above run, so each row of a block passes the network.
-    row_bytes = predictive.network_bytes(example, 1) + 4 * trees.nbytes(history.rows(0))
+    row_bytes = predictive.network_bytes(example, 1) + 4 * trees.nbytes(history.rows(order[0]))
     hidden = blocks.map_loops(one_person, (contexts, people), count * _BLOCK_ROWS * row_bytes)
     return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), hidden)
 

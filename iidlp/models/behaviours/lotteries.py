@@ -15,11 +15,9 @@ from iidlp.base.rows import FEW
 from iidlp.base.types import Array, Hidden
 from iidlp.models.behaviour import behaviour
 from iidlp.models.behaviours import choice
+from iidlp.models.behaviours.catalogue import PROBABILITY_TOLERANCE
 from iidlp.models.behaviours.choice import Menu
 from iidlp.models.constraints import positive
-
-PROBABILITY_TOLERANCE = 0.011
-"""A lottery's probabilities may miss a sum of one by this much, as three times 0.33 does."""
 
 
 def _near_one(raw: Array) -> Array:

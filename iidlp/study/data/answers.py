@@ -9,9 +9,9 @@ from iidlp.models.history import History
 from iidlp.models.panel import FEW_ROWS, growing_capacity, recurring
 from iidlp.study.arrays import Flags, Floats, Integers
 from iidlp.study.data import encoding as encodings
-from iidlp.study.data.designs import TableFormat
 from iidlp.study.data.encoding import Encoding
 from iidlp.study.data.layouts import Rows
+from iidlp.study.data.model_format import ModelFormat
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Answers:
     answers: Floats  # [R], NaN where there is none
 
     @classmethod
-    def of(cls, table_format: TableFormat, encoding: Encoding, rows: Rows) -> "Answers":
+    def of(cls, table_format: ModelFormat, encoding: Encoding, rows: Rows) -> "Answers":
         """Without a person column every row is a person."""
         person = table_format.spec.person
         people = rows.table.groups([person]) if person else np.arange(len(rows))
@@ -48,7 +48,7 @@ class Answers:
         return bool((self.contexts != self.contexts[firsts[own]]).any())
 
     def history(
-        self, table_format: TableFormat, capacity: int | None = None, *, growing: bool = False
+        self, table_format: ModelFormat, capacity: int | None = None, *, growing: bool = False
     ) -> History:
         """A history of a capacity that recurs. It is padded with these rows again, unanswered.
 

@@ -6,37 +6,42 @@ option's attributes in turn, then whether each option is on offer.
 
 import dataclasses
 import itertools
+from typing import Self
 
-import jax
+import msgspec
 import numpy as np
 
-from iidlp.base import compiling, trees
-from iidlp.base.blocks import doubled
-from iidlp.base.types import Array, Design
-from iidlp.models import answers
-from iidlp.models.behaviour import Behaviour
-from iidlp.models.behaviours.choice import Menu
-from iidlp.models.behaviours.lotteries import PROBABILITY_TOLERANCE
+from iidlp.models.behaviours.catalogue import (
+    ATTRIBUTES,
+    BIDS,
+    LOTTERY,
+    PRICE,
+    PROBABILITY_TOLERANCE,
+)
 from iidlp.study.arrays import Flags, Floats, Integers
-from iidlp.study.data import spec_model
-from iidlp.study.data.spec import BIDS, Cell, Option, Spec
+from iidlp.study.data.spec import Cell, Option, Spec
 from iidlp.study.data.tables.columns import Column, Table, label_of
 
 
 @dataclasses.dataclass(frozen=True)
 class TableFormat:
-    """How one spec's designs and answers are written in a table, and how they become arrays."""
+    """How one spec's designs and answers are written in a table. It needs no JAX."""
 
     spec: Spec
-    behaviour: Behaviour
+    ready: str | None  # the ready behaviour that the spec's is, whatever has been fixed or added
     options: list[Option]  # empty if the answer is a number
     attributes: tuple[str, ...]  # empty if the design is not a menu of options
 
-    @classmethod
-    def of(cls, spec: Spec, behaviour: Behaviour) -> "TableFormat":
-        """Checks that the spec gives the behaviour what it takes."""
-        options, attributes = spec.listed(), spec_model.attributes_of(spec, behaviour)
-        if (ready := spec_model.ready_name(behaviour)) == spec_model.PRICE:
+    @staticmethod
+    def of(spec: Spec, ready: str | None, taken: tuple[str, ...] | None = None) -> "TableFormat":
+        """Checks the spec. A behaviour that is not `ready` may name the attributes `taken`."""
+        options, given = spec.listed(), spec.attribute_names()
+        attributes = ATTRIBUTES[ready] if ready else taken or given
+        if unknown := [name for name in given if name not in attributes]:
+            known = " and ".join(attributes)
+            advice = f"its options have {known}" if known else "name the price as design"
+            raise ValueError(f"{spec.behaviour} has no attribute {unknown[0]!r}: {advice}")
+        if ready == PRICE:
             named = {option.name: option for option in options}
             if set(named) != {"decline", "buy"} or not isinstance(spec.design, str):
                 raise ValueError(
@@ -58,14 +63,14 @@ class TableFormat:
         for option in options if ready else []:
             if missing := set(attributes) - set(option.attributes) - {"delay", "probabilities"}:
                 raise ValueError(f"the option {option.name} has no {missing.pop()}")
-        result = cls(spec, behaviour, options, attributes)
-        count = answers.count_for(behaviour, trees.take(result.shape(result.blank(1)), 0))
-        if (count or 0) != len(options):
-            raise ValueError(
-                f"the behaviour gives {count or 'numbers as'} answers, but the spec has "
-                f"{len(options)} options"
-            )
-        return result
+        return TableFormat(spec, ready, options, attributes)
+
+    def keyed(self) -> Self:
+        """As a study has it, with a name for its questions' keys and a row per answer."""
+        spec = self.spec
+        answer = spec.answer if isinstance(spec.answer, str) and not spec.option else "answer"
+        named = msgspec.structs.replace(spec, answer=answer, question=spec.question or "question")
+        return dataclasses.replace(self, spec=named)
 
     @property
     def names(self) -> list[str]:
@@ -82,26 +87,14 @@ class TableFormat:
 
     def blank(self, count: int) -> Floats:
         """Rows [count, V] that stand in for designs where only their shape matters."""
-        rising = spec_model.ready_name(self.behaviour) == BIDS
+        rising = self.ready == BIDS
         return np.ones((count, 1)) + rising * np.arange(len(self.names))
-
-    def shape(self, rows: Floats) -> Design:
-        """The designs [R, ...] that rows [R, V] stand for."""
-        design, count = self.spec.design, len(self.options)
-        if isinstance(design, dict):
-            return dict(zip(design, rows.T, strict=True))
-        if design:
-            return rows[:, 0] if isinstance(design, str) and not self.spec.follow_up.bid else rows
-        each = (self._outcomes, 2) if self._outcomes else (len(self.attributes),)
-        options = rows[:, :-count].reshape(len(rows), count, *each)
-        limited = self.spec.option or any(option.available for option in self.options)
-        return Menu._make([options, self.offered(rows)]) if limited else options
 
     def read(self, table: Table, places: Integers | None = None) -> Floats:
         """Rows [R, V]. If each option has a row of its own, `places` [R, K] gives it or -1."""
         if not self.attributes:
             rows = np.stack([table[name].numbers() for name in self.names], 1)
-            if spec_model.ready_name(self.behaviour) == BIDS:
+            if self.ready == BIDS:
                 pairs = itertools.pairwise(self.names)
                 for (lower, name), rise in zip(pairs, np.diff(rows).T, strict=True):
                     problem = f"is not above {lower!r}: design lists the bids in rising order"
@@ -135,9 +128,7 @@ class TableFormat:
         if not self.options:
             skipped = np.isin(column.labels(), [label_of(label) for label in self.spec.no_answer])
             numbers = column.take(np.where(skipped, -1, np.arange(len(rows)))).numbers(False)
-            padded = np.arange(doubled(len(rows), 32)) % len(rows)
-            logs = _log_likelihoods(self.behaviour, self.shape(rows[padded]), numbers[padded])
-            possible = np.isnan(numbers) | ~np.isnan(logs)[: len(rows)]
+            possible = np.isnan(numbers) | self._possible(numbers, rows)
             column.require(possible, "is not an answer that the behaviour allows")
             return numbers
         chosen = self.option_of(column)
@@ -154,10 +145,13 @@ class TableFormat:
         count = len(self.options)
         return rows[:, -count:] > 0 if self.attributes else np.ones((len(rows), count), bool)
 
+    def _possible(self, numbers: Floats, rows: Floats) -> Flags:
+        raise NotImplementedError("only a ModelFormat has the behaviour, which a number needs")
+
     @property
     def _outcomes(self) -> int:
         """How many outcomes the longest lottery has, or 0 if the options are not lotteries."""
-        if not spec_model.ready_name(self.behaviour) or self.attributes != spec_model.LOTTERY:
+        if not self.ready or self.attributes != LOTTERY:
             return 0
         return max(len(option.attributes["outcomes"]) for option in self.options)
 
@@ -168,7 +162,7 @@ class TableFormat:
             if others:
                 raise ValueError(f"{name} of {option.name} must be one column or one number")
             values.append(_numbers(table, cell, present))
-            if name in ("delay", "variance") and spec_model.ready_name(self.behaviour):
+            if name in ("delay", "variance") and self.ready:
                 _require(table, cell, ~(values[-1] < 0) | ~present, f"is a negative {name}")
         return np.stack(values, 1)
 
@@ -202,11 +196,6 @@ class TableFormat:
                 np.nan_to_num(_numbers(table, cell, present & (chance > 0))), chance
             ]
         return lottery.reshape(len(table), -1)
-
-
-@compiling.jit
-def _log_likelihoods(behaviour: Behaviour, designs: Design, given: Floats) -> Array:
-    return jax.vmap(lambda design, y: answers.probe(behaviour, design).log_prob(y))(designs, given)
 
 
 def _numbers(table: Table, cell: Cell, needed: Flags | bool) -> Floats:

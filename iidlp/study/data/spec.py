@@ -10,7 +10,7 @@ from typing import Annotated, Literal, TypeAlias, TypeVar, cast
 import msgspec
 
 from iidlp.host import plugins
-from iidlp.models.behaviour import Behaviour
+from iidlp.models.behaviours.catalogue import BIDS
 from iidlp.study.data.tables.columns import header_of, label_of
 
 _T = TypeVar("_T")
@@ -24,7 +24,6 @@ Transform: TypeAlias = Literal["log", "sqrt", "none"]
 """The scale on which a numeric covariate enters the model."""
 
 MOST_EFFORT = 64
-BIDS = "follow_up_bids"
 BID_ANSWERS = {"nn": ("no", "no"), "ny": ("no", "yes"), "yn": ("yes", "no"), "yy": ("yes", "yes")}
 """The options of a bid with one follow-up, in the behaviour's order, and the replies in each."""
 
@@ -151,6 +150,10 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             options.sort(key=lambda option: option.name)
         return options
 
+    def attribute_names(self) -> tuple[str, ...]:
+        """The attributes that the options have, in order of first mention."""
+        return tuple(dict.fromkeys(name for option in self.listed() for name in option.attributes))
+
     def design_cells(self) -> list[str]:
         """The columns of a design that is not a menu of options."""
         design = self.design or []
@@ -197,7 +200,7 @@ def load_spec(source: SpecSource) -> Spec:
             parse = json.loads if name.endswith(".json") else tomllib.loads
             source = dict(parse(Path(source).expanduser().read_text("utf-8-sig")))
         fields = dict(source)
-        if isinstance(behaviour := fields.get("behaviour"), Behaviour):
+        if hasattr(behaviour := fields.get("behaviour", ""), "function"):
             fields["behaviour"] = plugins.name_of(behaviour, behaviour.function)
         return msgspec.convert(msgspec.to_builtins(fields, str_keys=True), Spec)
     except OSError as error:

@@ -5,48 +5,16 @@ import dataclasses
 from iidlp.host import plugins
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.behaviours import logit
-from iidlp.models.behaviours.lapse import attentive, with_lapse
+from iidlp.models.behaviours.catalogue import LOGIT, WTP_LOGIT
+from iidlp.models.behaviours.lapse import with_lapse
 from iidlp.models.behaviours.ready import READY
 from iidlp.models.constraints import negative, positive, real
 from iidlp.population.hierarchical import Hierarchical
 from iidlp.population.model import Model
 from iidlp.population.networks.structure import Structure
-from iidlp.study.data.spec import BIDS, ParameterSpec, Spec
+from iidlp.study.data.spec import ParameterSpec, Spec
 
-LOGIT, WTP_LOGIT, PRICE = "multinomial_logit", "wtp_logit", "posted_price"
-LOTTERY = ("outcomes", "probabilities")
-_ATTRIBUTES: dict[str, tuple[str, ...]] = {
-    "exponential_discounting": ("amount", "delay"),
-    "hyperbolic_discounting": ("amount", "delay"),
-    "mean_variance": ("mean", "variance"),
-    "power_utility": LOTTERY,
-    "prospect_theory": LOTTERY,
-    BIDS: (),
-    PRICE: (),
-}
-"""What a spec calls the attributes of a ready behaviour's options. A logit's are the user's."""
 _SIGNS = {None: real, "positive": positive, "negative": negative}
-
-
-def ready_name(behaviour: Behaviour) -> str | None:
-    """The ready behaviour that this one is, whatever has been fixed in it or added to it."""
-    function = attentive(behaviour)
-    return next((name for name, ready in READY.items() if ready.function == function), None)
-
-
-def attributes_of(spec: Spec, behaviour: Behaviour | None = None) -> tuple[str, ...]:
-    """The attributes of an option, in the order that the behaviour takes them."""
-    named = tuple(dict.fromkeys(name for option in spec.listed() for name in option.attributes))
-    if behaviour is None:
-        return named
-    function = attentive(behaviour)
-    known = function.coefficients.names if isinstance(function, logit.Linear) else named
-    if ready := ready_name(behaviour):
-        known = _ATTRIBUTES[ready]
-    if unknown := [name for name in named if name not in known]:
-        advice = f"its options have {' and '.join(known)}" if known else "name the price as design"
-        raise ValueError(f"{spec.behaviour} has no attribute {unknown[0]!r}: {advice}")
-    return known
 
 
 def default_prior(spec: Spec) -> Hierarchical:
@@ -94,7 +62,7 @@ def _parameter(spec: Spec, name: str) -> ParameterSpec:
 
 
 def _logit(spec: Spec) -> Behaviour:
-    if not (names := attributes_of(spec)):
+    if not (names := spec.attribute_names()):
         raise ValueError("a multinomial logit needs options with attributes")
     signs = {name: _parameter(spec, name).sign for name in names}
     if spec.behaviour == LOGIT:

@@ -25,14 +25,13 @@ from iidlp.population.regression.rescaled import Tensors
 from iidlp.population.regression.structured import Slopes
 from iidlp.population.scaling import Scaling
 from iidlp.study.data.encoding import Encoding
-from iidlp.study.data.spec import Spec
 from iidlp.study.data.spec_model import build_model
+from iidlp.study.estimation.model_header import FORMAT, Header, decode, unreadable
 from iidlp.study.estimation.spec_fit import SpecFit
 from iidlp.study.estimation.verdict import Verdict
 
 Arrays: TypeAlias = dict[str, NDArray[np.generic]]
 
-FORMAT = 2
 _SEPARATOR = "::"
 _FORMAT_1_PRIOR = Hierarchical(
     levels=Levels(
@@ -63,13 +62,7 @@ _FORMAT_1_PRIOR = Hierarchical(
 """Format 1 stores no settings. Its latents are those of these, whatever the defaults."""
 
 
-class _Version(msgspec.Struct):
-    model_format: int
-
-
-class _Record(_Version):
-    library: str
-    spec: Spec
+class _Record(Header):
     encoding: Encoding
     parameters: tuple[str, ...]
     prior: Hierarchical = _FORMAT_1_PRIOR
@@ -109,13 +102,8 @@ def to_bytes(fitted: SpecFit) -> bytes:
 
 def from_arrays(arrays: Arrays, name: str, trust: plugins.Trust) -> SpecFit:
     """The fit in the arrays of a file, which is called `name` in errors."""
-    text, unreadable = str(arrays.pop("record", "")), f"{name} is not a saved iidlp model"
-    try:
-        if (version := msgspec.json.decode(text, type=_Version).model_format) > FORMAT:
-            raise ValueError(f"{name} has format {version}, which needs a newer iidlp")
-        record = msgspec.json.decode(text, type=_Record)
-    except msgspec.MsgspecError as error:
-        raise ValueError(unreadable) from error
+    record = decode(arrays.pop("record", ""), _Record, name)
+    version = record.model_format
     plugins.require_trusted(record.spec.behaviour, trust, name)
     model = build_model(record.spec, record.prior)
     if model.behaviour.parameters != record.parameters:
@@ -129,7 +117,7 @@ def from_arrays(arrays: Arrays, name: str, trust: plugins.Trust) -> SpecFit:
         posterior = _posterior(jax.device_put(parts), model)
         posterior = _with_new_latents(posterior) if version == 1 else posterior
     except (KeyError, TypeError) as error:
-        raise ValueError(unreadable) from error
+        raise unreadable(name) from error
     return SpecFit(record.spec, record.encoding, record.prior, Fit(posterior), record.verdict)
 
 

@@ -31,8 +31,8 @@ from iidlp.study.arrays import Floats, Integers
 from iidlp.study.data import encoding as encodings
 from iidlp.study.data import layouts
 from iidlp.study.data.answers import Answers
-from iidlp.study.data.designs import TableFormat
 from iidlp.study.data.layouts import Rows
+from iidlp.study.data.model_format import ModelFormat
 from iidlp.study.data.tables import table_files
 from iidlp.study.data.tables.columns import Table, header_of
 from iidlp.study.data.tables.table_files import Source
@@ -298,7 +298,7 @@ def _require_finite(outcomes: Floats) -> None:
         )
 
 
-def _pairs(table_format: TableFormat, people: Table, questions: Source) -> tuple[Integers, Rows]:
+def _pairs(table_format: ModelFormat, people: Table, questions: Source) -> tuple[Integers, Rows]:
     """Each pair's place among the people, and its question."""
     listed = layouts.read_table(table_format.spec, questions, "questions")
     rows = layouts.read_questions(table_format, listed) if table_format.spec.option else None

@@ -21,8 +21,8 @@ from iidlp.population.hierarchical import Hierarchical, HierarchicalPopulation
 from iidlp.population.model import Model
 from iidlp.study.arrays import Floats
 from iidlp.study.data import expressions
-from iidlp.study.data.designs import TableFormat
 from iidlp.study.data.encoding import Encoding
+from iidlp.study.data.model_format import ModelFormat
 from iidlp.study.data.spec import Spec
 from iidlp.study.data.spec_model import build_model
 from iidlp.study.data.tables.columns import header_of
@@ -43,9 +43,9 @@ class SpecModel:
         return build_model(self.spec, self.prior)
 
     @functools.cached_property
-    def table_format(self) -> TableFormat:
+    def table_format(self) -> ModelFormat:
         """How the spec's designs and answers are read."""
-        return TableFormat.of(self.spec, self.model.behaviour)
+        return ModelFormat.checked(self.spec, self.model.behaviour)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ def quantities(
     return values
 
 
-def prepare(spec: Spec) -> tuple[Model, TableFormat]:
+def prepare(spec: Spec) -> tuple[Model, ModelFormat]:
     """The spec's model and format, after every check that needs no table."""
     keys = {header_of(key) for key in (spec.person, spec.people_key) if key}
     if personal := [name for name in spec.context if header_of(name) in keys]:
@@ -122,4 +122,4 @@ def prepare(spec: Spec) -> tuple[Model, TableFormat]:
     if taken := [n for n in spec.derived if n in (*behaviour.parameters, *dict(behaviour.fixed))]:
         raise ValueError(f"the derived quantity {taken[0]!r} has the name of a parameter")
     quantities(spec, behaviour, {name: np.ones(one.shape) for name, one in behaviour.declared})
-    return model, TableFormat.of(spec, model.behaviour)
+    return model, ModelFormat.checked(spec, model.behaviour)

@@ -19,7 +19,7 @@ from iidlp.study.data.tables.columns import Table, header_of
 from iidlp.study.data.tables.table_files import Source
 from iidlp.study.live import showing
 from iidlp.study.live.storage import cells, ids, stored
-from iidlp.study.live.storage.cells import Cells
+from iidlp.study.live.storage.cells import Cells, dumps
 from iidlp.study.live.storage.ledger import OWN_COLUMNS, Ask, Question
 
 RULE = "earlier"
@@ -150,7 +150,7 @@ def _asks(
     for place, (ask, person, name) in enumerate(zip(origins, people, names, strict=True)):
         design = designs[place]
         question = known.get((name, design)) or Question(
-            None, name or ids.short_name(design), design, stored.dumps(shown[place])
+            None, name or ids.short_name(design), design, dumps(shown[place])
         )
         ask = ask._replace(
             person=person,
@@ -165,7 +165,7 @@ def _asks(
             if others[place]
             else {}
         )
-        yield ask._replace(answer_cells=stored.dumps(added))
+        yield ask._replace(answer_cells=dumps(added))
 
 
 def _origins(export: Table) -> Iterable[Ask]:

@@ -20,10 +20,11 @@ from iidlp.models.history import History
 from iidlp.models.panel import growing_capacity
 from iidlp.study import rules
 from iidlp.study.arrays import Integers
-from iidlp.study.data.designs import TableFormat
+from iidlp.study.data.model_format import ModelFormat
 from iidlp.study.estimation.spec_fit import SpecFit
 from iidlp.study.live import unlisted
 from iidlp.study.live.storage import ledger, stored
+from iidlp.study.live.storage.cells import loads
 from iidlp.study.live.storage.ledger import Ask, Question
 from iidlp.study.live.storage.stored import Candidates
 
@@ -100,7 +101,7 @@ class Cohort:
 
 
 def propose(
-    key: Key, fitted: SpecFit, table_format: TableFormat, cohort: Cohort, request: Request
+    key: Key, fitted: SpecFit, table_format: ModelFormat, cohort: Cohort, request: Request
 ) -> Proposal:
     """Runs the rule: for the whole cohort if it is joint, or else for one person at a time."""
     method, candidates = rules.get_rule(request.rule), request.candidates
@@ -108,7 +109,7 @@ def propose(
         raise ValueError("this study has no questions of its own: give some")
     offers = {}
     for person, asks in cohort.own.items():
-        designs = [] if request.repeat else stored.loads(ask.design for ask in asks)
+        designs = [] if request.repeat else loads(ask.design for ask in asks)
         offer = candidates.offer(person, stored.identities(np.array(designs)))
         if offer.fresh.any() or not rules.selects(method):
             offers[person] = offer
@@ -125,7 +126,7 @@ def propose(
 def _run(
     key: Key,
     fitted: SpecFit,
-    table_format: TableFormat,
+    table_format: ModelFormat,
     method: Method,
     cohort: Cohort,
     offers: Mapping[str, stored.Offer],
@@ -196,7 +197,7 @@ def _encoded(
 
 
 def _offered(
-    table_format: TableFormat, candidates: Candidates, places: Integers
+    table_format: ModelFormat, candidates: Candidates, places: Integers
 ) -> Design | PerPerson:
     if (places == places[:, :1]).all():
         return table_format.shape(candidates.designs[places[:, 0]])

@@ -13,8 +13,8 @@ from iidlp.study.data.designs import TableFormat
 from iidlp.study.data.tables import table_files
 from iidlp.study.data.tables.columns import Table, label_of
 from iidlp.study.live import showing
-from iidlp.study.live.storage import cells, ledger, stored
-from iidlp.study.live.storage.cells import Cells
+from iidlp.study.live.storage import cells, ledger
+from iidlp.study.live.storage.cells import Cells, dumps, loads
 from iidlp.study.live.storage.ledger import Ask
 
 
@@ -45,9 +45,7 @@ def record(
     spec, asks = table_format.spec, _matching(connection, table_format, table)
     _require_as_shown(table_format, table, asks)
     column = table[str(spec.answer)]
-    answers = table_format.answers(
-        column, np.array(stored.loads(ask.design for ask in asks))
-    ).tolist()
+    answers = table_format.answers(column, np.array(loads(ask.design for ask in asks))).tolist()
     declined = column.labels().isin([label_of(label) for label in spec.no_answer if label != ""])
     used = ["ask", spec.person, spec.question, spec.answer, *cells.design_columns(table_format)]
     others = cells.texts(table, list(map(str, used)))
@@ -109,10 +107,10 @@ def _with_cells(table_format: TableFormat, ask: Ask, given: Cells, overwrite: bo
     if not given:
         return ask
     (old,), new = (
-        stored.loads([ask.answer_cells]),
+        loads([ask.answer_cells]),
         cells.added_to(showing.exported(table_format, ask), given),
     )
-    return ask._replace(answer_cells=stored.dumps(old | new if overwrite else old | new | old))
+    return ask._replace(answer_cells=dumps(old | new if overwrite else old | new | old))
 
 
 def _matching(connection: Connection, table_format: TableFormat, table: Table) -> list[Ask]:
@@ -144,7 +142,7 @@ def _matching(connection: Connection, table_format: TableFormat, table: Table) -
 
 def _require_as_shown(table_format: TableFormat, table: Table, asks: Sequence[Ask]) -> None:
     """Raises if a row's amounts, or what it has on offer, are not those of its ask."""
-    spec, shown = table_format.spec, stored.loads(ask.cells for ask in asks)
+    spec, shown = table_format.spec, loads(ask.cells for ask in asks)
     problem = "is not what was shown, {}: the row was edited, or is from another study's file"
 
     def require(name: str, values: Sequence[cells.Cell]) -> None:
@@ -154,7 +152,7 @@ def _require_as_shown(table_format: TableFormat, table: Table, asks: Sequence[As
 
     for name in table_format.names if spec.option else spec.design_columns():
         require(name, [row.get(name) for row in shown])
-    offered = table_format.offered(np.array(stored.loads(ask.design for ask in asks)))
+    offered = table_format.offered(np.array(loads(ask.design for ask in asks)))
     for place, option in enumerate(table_format.options):
         if option.available and option.available in table and not spec.option:
             column = table[option.available]

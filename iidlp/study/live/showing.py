@@ -7,8 +7,7 @@ import pandas as pd
 
 from iidlp.study.data.designs import TableFormat
 from iidlp.study.data.tables.columns import header_of
-from iidlp.study.live.storage import stored
-from iidlp.study.live.storage.cells import Cells
+from iidlp.study.live.storage.cells import Cells, loads
 from iidlp.study.live.storage.ledger import OWN_COLUMNS, Ask
 
 # Text that loses nothing by becoming a number, as 007 or a 16-digit code would.
@@ -25,7 +24,7 @@ def shown(table_format: TableFormat, ask: Ask) -> Cells:
     )
     given = int(ask.id) if ask.id.isdigit() else ask.id  # Format 1 numbered its asks.
     keys = {"ask": given, str(spec.person): ask.person, str(spec.question): ask.question}
-    (cells,) = stored.loads([ask.cells])
+    (cells,) = loads([ask.cells])
     cells = {
         f"{name}_of_question" if header_of(name) in OWN_COLUMNS else name: cell
         for name, cell in cells.items()
@@ -35,7 +34,7 @@ def shown(table_format: TableFormat, ask: Ask) -> Cells:
 
 def exported(table_format: TableFormat, ask: Ask) -> Cells:
     """The ask's row of an export, without the columns that came with its answer."""
-    (context,), fields = stored.loads([ask.context]), ask._asdict()
+    (context,), fields = loads([ask.context]), ask._asdict()
     return context | shown(table_format, ask) | {name: fields[name] for name in OWN_COLUMNS[1:]}
 
 
@@ -54,7 +53,7 @@ def export(table_format: TableFormat, log: Sequence[Ask]) -> pd.DataFrame:
     spelt: dict[str, str] = {}  # A name that files spell differently is one column.
     rows = [
         {spelt.setdefault(header_of(name), name): cell for name, cell in row.items()}
-        for row in stored.loads(ask.answer_cells for ask in log)
+        for row in loads(ask.answer_cells for ask in log)
     ]
     given = pd.DataFrame(rows, frame.index, dtype="str")
     for name, column in given.items():
@@ -64,9 +63,7 @@ def export(table_format: TableFormat, log: Sequence[Ask]) -> pd.DataFrame:
             frame[name] = pd.to_numeric(column)
         else:
             frame[name] = column
-    contexts = pd.DataFrame(
-        stored.loads(ask.context for ask in log), columns=table_format.spec.context
-    )
+    contexts = pd.DataFrame(loads(ask.context for ask in log), columns=table_format.spec.context)
     details = pd.DataFrame(log, columns=Ask._fields)[list(OWN_COLUMNS[1:])]
     if details["fit"].isna().any():  # No fit of this study chose an earlier answer's question.
         details = details.astype({"fit": "Int64", "score": float})

@@ -1,6 +1,5 @@
 """A new study's file: its first fit, its people, its candidates and any earlier answers."""
 
-import dataclasses
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +18,7 @@ from iidlp.study.estimation import spec_fit
 from iidlp.study.estimation.fitted_model import FittedModel, warn_if_unreachable
 from iidlp.study.live import earlier_answers, refitting
 from iidlp.study.live.storage import database, ids, ledger, stored
+from iidlp.study.live.storage.cells import loads
 
 Sources: TypeAlias = Source | Sequence[Source]
 """One table, or several."""
@@ -39,7 +39,7 @@ def create(
     """Checks everything, and then writes the file. `Study.create` describes the arguments."""
     key, given = jax.random.key(seed), refitting.study_spec(spec)
     model, table_format = spec_fit.prepare(given)
-    table_format = dataclasses.replace(table_format, spec=stored.keyed(given))
+    table_format = table_format.keyed()
     if taken := set(ledger.OWN_COLUMNS) & set(map(header_of, given.columns())):
         raise ValueError(f"a study has a column {taken.pop()!r} of its own: rename yours")
     method = rules.get_rule(rule := rule or rules.default_rule(model))
@@ -53,7 +53,7 @@ def create(
     if pilot is None:
         rows = max((one.rows for one, _ in tables), key=len, default=None)
         sample = table or (rows.table if rows else None)
-        designs = np.array(stored.loads(q.design for q in listed) or (rows.designs if rows else []))
+        designs = np.array(loads(q.design for q in listed) or (rows.designs if rows else []))
         if not (len(designs) or rules.selects(method)):  # The first answers will give the units.
             designs = table_format.blank(1)
         if sample is None or not len(designs):

@@ -1,10 +1,8 @@
 """A live study, kept in one SQLite file."""
 
-import contextlib
-import dataclasses
 import functools
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from sqlite3 import Connection
 
@@ -16,20 +14,22 @@ from iidlp.host import files, plugins
 from iidlp.inference.predictive import require_level
 from iidlp.study import rules
 from iidlp.study.data import encoding, layouts
-from iidlp.study.data.designs import TableFormat
+from iidlp.study.data.model_format import ModelFormat
 from iidlp.study.data.spec import SpecSource, load_spec, with_effort
 from iidlp.study.data.tables.table_files import Source
 from iidlp.study.estimation import predictions, summaries
 from iidlp.study.estimation.fitted_model import FittedModel, from_arrays, load_model
 from iidlp.study.estimation.verdict import require_reliable
-from iidlp.study.live import proposing, recording, refitting, showing, starting
+from iidlp.study.live import proposing, refitting, showing, starting
+from iidlp.study.live.logbook import Logbook
 from iidlp.study.live.proposing import Cohort, Pick, Proposal, Request
 from iidlp.study.live.recording import Recorded
 from iidlp.study.live.starting import Sources
-from iidlp.study.live.storage import database, ids, ledger, stored
+from iidlp.study.live.storage import ids, ledger, stored
 from iidlp.study.live.storage.cells import Cells
 from iidlp.study.live.storage.ledger import Ask, FitRecord
 from iidlp.study.live.storage.stored import Candidates
+from iidlp.study.live.storage.study_file import StudyFile
 from iidlp.study.report import priors
 from iidlp.study.report.report import Report, posterior_table
 
@@ -65,11 +65,9 @@ class Study:
     """
 
     def __init__(self, path: str | Path, *, trust: plugins.Trust = ()) -> None:
-        self.path, self._trust = Path(path).expanduser().absolute(), trust
+        self._file, self._trust = StudyFile(path), trust
         self._load = functools.lru_cache(3)(self._load_fit)
-        with database.reading(self.path) as connection:
-            self._settings, self._first = ledger.settings(connection), ledger.first_fit(connection)
-        self.rule = self._settings.rule
+        self.path, self.rule = self._file.path, self._file.settings.rule
 
     @classmethod
     def create(
@@ -136,7 +134,7 @@ class Study:
     @property
     def model(self) -> FittedModel:
         """The fit that chooses questions: the latest that passed its checks."""
-        with self._reading() as connection:
+        with self._file.reading() as connection:
             in_use = ledger.fit_in_use(connection)
         return self._load(in_use)
 
@@ -199,7 +197,7 @@ class Study:
         Args:
             ask: The question's id.
         """
-        with self._writing() as connection:
+        with self._file.writing() as connection:
             if not (found := ledger.asks_with_id(connection, str(ask))):
                 raise ValueError(f"{ask!r} was not asked in this study")
             ledger.skip(connection, found)
@@ -216,15 +214,7 @@ class Study:
         Returns:
             How many rows were new, duplicates, replacements and blank.
         """
-        source = pd.DataFrame([dict(answers)]) if isinstance(answers, Mapping) else answers
-        table_format, layout = self._table_format, self._load(self._first).table_format
-        table = layouts.read_table(table_format.spec, source, "answers", "ask")
-        if table_format.spec.option in table and all(
-            name in table for name in table_format.spec.design_columns()
-        ):
-            table = recording.by_question(table_format, layout, table)
-        with self._writing() as connection:
-            return recording.record(connection, table_format, table, replace)
+        return self._logbook.record(answers, replace)
 
     def refit(self, *, effort: int | None = None) -> FittedModel:
         """Fits the population to every answer so far, unless that has been done.
@@ -239,23 +229,17 @@ class Study:
             The latest fit, whose `verdict` says whether it passed.
         """
         self._refit(effort)
-        with self._reading() as connection:
+        with self._file.reading() as connection:
             latest = ledger.latest_fit(connection)
         return self._load(latest)
 
     def status(self) -> dict[str, str | int]:
         """The rule, counts of people, questions and answers, the latest fit and the one in use."""
-        with self._reading() as connection:
-            fit, counts = ledger.latest_fit(connection), ledger.counts(connection)
-            in_use = ledger.fit_in_use(connection)
-        fitted = {"fit": fit.fit, "answers_in_fit": fit.answers, "fit_reliable": bool(fit.reliable)}
-        return {"rule": self.rule, **counts._asdict(), **fitted, "fit_in_use": in_use.fit}
+        return self._file.status()
 
     def export(self) -> pd.DataFrame:
         """A row for every question asked, with its answer, its context and how it was chosen."""
-        with self._reading() as connection:
-            log = ledger.log(connection)
-        return showing.export(self._table_format, log)
+        return self._logbook.export()
 
     def estimates(self, level: float = 0.9, *, allow_unreliable: bool = False) -> pd.DataFrame:
         """Each person's parameters given their own answers, after a `refit`.
@@ -287,8 +271,8 @@ class Study:
         people, estimate = self._respondents(fitted, level)
         contexts = stored.encode(fitted.encoding, people)
         summary = summaries.summarise(fitted, contexts)
-        if self._settings.pilot:
-            pilot = self._load(self._first)
+        if self._file.settings.pilot:
+            pilot = self._load(self._file.first)
             prior = priors.intervals(pilot, stored.encode(pilot.encoding, people), summary)
         else:
             prior = priors.intervals(priors.drawn(fitted), contexts, summary)
@@ -300,22 +284,22 @@ class Study:
         self, fitted: FittedModel, level: float
     ) -> tuple[list[str], Callable[[], pd.DataFrame]]:
         """Everyone's stored context, and a function that estimates their parameters as of now."""
-        with self._reading() as connection:
+        with self._file.reading() as connection:
             answered, people = ledger.answered(connection), _everyone(connection)
 
         def estimate() -> pd.DataFrame:
             own = stored.answers_of(fitted.encoding, answered, list(people)) if answered else None
             contexts = stored.encode(fitted.encoding, list(people.values()))
-            key = jax.random.key(self._settings.seed)
+            key = jax.random.key(self._file.settings.seed)
             values = predictions.estimate(key, fitted, contexts, own, level)
             return pd.DataFrame({self._table_format.spec.person: list(people)}).join(values)
 
         return list(people.values()), estimate
 
     def _refit(self, effort: int | None = None) -> None:
-        first = self._load(self._first)
+        first = self._load(self._file.first)
         effort = with_effort(first.spec, effort).effort
-        with self._reading() as connection:
+        with self._file.reading() as connection:
             last, fit = ledger.last_answer(connection), ledger.latest_fit(connection)
             if not last or (last <= fit.last_answer and (fit.reliable or fit.effort >= effort)):
                 return
@@ -323,11 +307,11 @@ class Study:
             roster = ledger.everyone(connection)
             latest = ledger.answer_numbered(connection, last)
         key = jax.random.fold_in(self._key(_REFIT, last), effort)
-        fitted = refitting.refit(key, first, self._settings.pilot, roster, asks, effort)
+        fitted = refitting.refit(key, first, self._file.settings.pilot, roster, asks, effort)
         saved = fitted.to_bytes()
-        with self._writing() as connection:
+        with self._file.writing() as connection:
             if ledger.answer_numbered(connection, last) != latest:  # A backup was restored.
-                raise self._replaced()
+                raise self._file.replaced()
             ledger.add_fit(connection, saved, last, len(asks), fitted.reliable, effort)
 
     def _propose(
@@ -339,7 +323,7 @@ class Study:
         """
         asks: list[Ask] = []
         while given:
-            with self._reading() as connection:
+            with self._file.reading() as connection:
                 fit, before = ledger.fit_in_use(connection), ledger.last_period(connection)
                 cohort = Cohort.read(connection, given, request.rule)
             waiting = [ask for own in cohort.own.values() for ask in own if reuse and ask.is_open]
@@ -351,7 +335,7 @@ class Study:
                 )
             if not any([*proposal, *given.values()]):  # There is nothing to store.
                 return asks + waiting[:1]
-            with self._writing() as connection:
+            with self._file.writing() as connection:
                 late = set() if waiting else cohort.overtaken(connection, request.rule, proposal)
                 ledger.enrol(connection, {person: new for person, new in given.items() if new})
                 picks = [pick for pick in proposal.picks if pick.person not in late]
@@ -368,7 +352,9 @@ class Study:
         period, asks = ledger.last_period(connection) + 1, []
         for place, (person, (_, name, design, cells), score) in enumerate(picks):
             shown = period, person, cohort.people[person], name, design, cells
-            own = ids.ask_id(self._settings.prefix, self._settings.identity, place, *shown)
+            own = ids.ask_id(
+                self._file.settings.prefix, self._file.settings.identity, place, *shown
+            )
             ask = Ask(None, own, *shown, rule, fit.fit, score, ledger.now())
             asks.append(ledger.add_ask(connection, ask))
         return asks
@@ -376,7 +362,7 @@ class Study:
     def _one_person(self, person: str | int | Mapping[str, object]) -> Mapping[str, str | None]:
         if isinstance(person, Mapping):
             return self._cohort(pd.DataFrame([dict(person)]))
-        with self._reading() as connection:
+        with self._file.reading() as connection:
             known = ledger.people(connection, [str(person)])
         return dict.fromkeys(known) or self._one_person(
             {str(self._table_format.spec.person): person}
@@ -386,20 +372,20 @@ class Study:
         """Each person's context from the table, or None where the stored one stands."""
         spec = self._table_format.spec
         if people is None:
-            with self._reading() as connection:
+            with self._file.reading() as connection:
                 return dict.fromkeys(_everyone(connection))
         table = layouts.read_table(spec, people, "people")
         if not spec.context or any(name in table for name in spec.context):
             return stored.people_of(spec, self.model.encoding, table)
         column = table[str(spec.person)]
-        with self._reading() as connection:
+        with self._file.reading() as connection:
             known = ledger.people(connection, column.identifiers())
         column.require(column.identifiers().isin(list(known)), "is new, so give their context too")
         return dict.fromkeys(known)
 
     def _warn_of_unusual(self, people: list[str]) -> None:
         """Encoding a table warns of contexts that lie beyond what the model was fitted to."""
-        with self._reading() as connection:
+        with self._file.reading() as connection:
             contexts = list(ledger.people(connection, people).values())
         if contexts:
             encoding.encode(self.model.encoding, stored.context_table(contexts))
@@ -409,42 +395,24 @@ class Study:
         return self.rule
 
     @functools.cached_property
-    def _table_format(self) -> TableFormat:
-        table_format = self._load(self._first).table_format
-        return dataclasses.replace(table_format, spec=stored.keyed(table_format.spec))
+    def _logbook(self) -> Logbook:
+        return Logbook.of(self._file, self._trust)
+
+    @functools.cached_property
+    def _table_format(self) -> ModelFormat:
+        return self._load(self._file.first).table_format.keyed()
 
     @functools.cached_property
     def _candidates(self) -> Candidates:
-        with self._reading() as connection:
+        with self._file.reading() as connection:
             return Candidates.of(ledger.questions(connection))
 
     def _load_fit(self, fit: FitRecord) -> FittedModel:
-        with self._reading() as connection:
-            if (saved := ledger.model(connection, fit)) is None:
-                raise self._replaced()
-        name = f"fit {fit.fit} of {self.path}"
-        return from_arrays(files.unpack_arrays(io.BytesIO(saved), name), name, self._trust)
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[Connection]:
-        with database.reading(self.path) as connection:
-            yield self._checked(connection)
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[Connection]:
-        with database.writing(self.path) as connection:
-            yield self._checked(connection)
-
-    def _checked(self, connection: Connection) -> Connection:
-        if ledger.settings(connection).identity != self._settings.identity:
-            raise self._replaced()
-        return connection
-
-    def _replaced(self) -> ValueError:
-        return ValueError(f"{self.path} was replaced after it was opened: open it again")
+        content, name = self._file.saved(fit)
+        return from_arrays(files.unpack_arrays(io.BytesIO(content), name), name, self._trust)
 
     def _key(self, purpose: int, number: int) -> Key:
-        return jax.random.fold_in(jax.random.key(self._settings.seed), 2 * number + purpose)
+        return jax.random.fold_in(jax.random.key(self._file.settings.seed), 2 * number + purpose)
 
 
 def _everyone(connection: Connection) -> dict[str, str]:

@@ -11,6 +11,7 @@ from iidlp.study.arrays import Floats
 from iidlp.study.data.designs import TableFormat
 from iidlp.study.data.spec import Cell
 from iidlp.study.live.storage import cells, ids, stored
+from iidlp.study.live.storage.cells import dumps, loads
 from iidlp.study.live.storage.ledger import Question
 
 _TOLERANCE = 1e-5  # relative, between a design and what its columns read back as
@@ -27,7 +28,7 @@ def questions(table_format: TableFormat, designs: Design) -> list[Question]:
     rows = _as_rows(table_format, designs)
     columns = dict(zip(table_format.names, rows.T.tolist(), strict=True))
     if table_format.spec.option:
-        shown = map(stored.dumps, cells.by_row(columns, len(rows)))
+        shown = map(dumps, cells.by_row(columns, len(rows)))
         made = [
             Question(None, "", *both) for both in zip(stored.design_texts(rows), shown, strict=True)
         ]
@@ -36,7 +37,7 @@ def questions(table_format: TableFormat, designs: Design) -> list[Question]:
             cell: columns[name] for name, cell in _sources(table_format) if isinstance(cell, str)
         }
         made = stored.read_questions(table_format, pd.DataFrame(named))
-        wrong = ~np.isclose(stored.loads(one.design for one in made), rows, _TOLERANCE, 1e-7)
+        wrong = ~np.isclose(loads(one.design for one in made), rows, _TOLERANCE, 1e-7)
         if wrong.any():
             row, place = np.argwhere(wrong)[0]
             raise ValueError(

@@ -21,7 +21,7 @@ from iidlp.study import rules as rule_table
 from iidlp.study.arrays import Flags, Integers
 from iidlp.study.data import encoding, layouts
 from iidlp.study.data.answers import Answers
-from iidlp.study.data.designs import TableFormat
+from iidlp.study.data.model_format import ModelFormat
 from iidlp.study.data.spec import SpecSource, load_spec
 from iidlp.study.data.spec_model import default_prior
 from iidlp.study.data.tables import table_files
@@ -229,7 +229,7 @@ def replay(
 
 
 def _replay_split(
-    table_format: TableFormat,
+    table_format: ModelFormat,
     model: Model,
     posterior: Posterior,
     data: Answers,

@@ -9,7 +9,7 @@ from iidlp.inference.predictive import require_level
 from iidlp.study.arrays import Flags, Floats, Integers
 from iidlp.study.data import encoding, layouts
 from iidlp.study.data.answers import Answers
-from iidlp.study.data.designs import TableFormat
+from iidlp.study.data.model_format import ModelFormat
 from iidlp.study.data.spec import SpecSource, load_spec, with_effort
 from iidlp.study.data.spec_model import default_prior
 from iidlp.study.data.tables.table_files import Source
@@ -140,7 +140,7 @@ def clustered_error(values: Floats, people: Integers) -> float:
     return float(np.sqrt(totals @ totals * len(totals) / (len(totals) - 1)) / len(values))
 
 
-def _chosen(table_format: TableFormat, data: Answers) -> Flags | Floats:
+def _chosen(table_format: ModelFormat, data: Answers) -> Flags | Floats:
     """[R, K]: whether each option was chosen, or else the answer itself."""
     return (
         data.answers[:, None] == np.arange(len(table_format.options))
@@ -150,7 +150,7 @@ def _chosen(table_format: TableFormat, data: Answers) -> Flags | Floats:
 
 
 def _test_facts(
-    table_format: TableFormat, trained: Answers, tested: Answers, nll: Floats
+    table_format: ModelFormat, trained: Answers, tested: Answers, nll: Floats
 ) -> dict[str, float]:
     facts: dict[str, float] = {
         "held_out_people": len(tested.firsts()),
@@ -166,7 +166,7 @@ def _test_facts(
     return facts
 
 
-def _calibration(table_format: TableFormat, data: Answers, outcomes: Floats) -> pd.DataFrame:
+def _calibration(table_format: ModelFormat, data: Answers, outcomes: Floats) -> pd.DataFrame:
     names, rows = [option.name for option in table_format.options] or ["answer"], []
     for name, predicted, observed in zip(
         names, outcomes.T, _chosen(table_format, data).T, strict=True

@@ -12,7 +12,6 @@ import joblib
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Compiled
-from jax.typing import ArrayLike
 
 from iidlp.base import blocks, compiling, trees
 from iidlp.base.types import Array, Tree
@@ -95,7 +94,7 @@ def _even_size(runs: int, most_per_device: int) -> int:
 def stack(members: Sequence[Tree], size: int) -> Tree:
     """Trees as one batch of `size`, padded with the first and sharded over the devices."""
 
-    def joined(*leaves: Array) -> ArrayLike:
+    def joined(*leaves: Array) -> Any:
         # On the host, since a device would compile a program with an operand for each member.
         if jax.dtypes.issubdtype(jnp.result_type(leaves[0]), jax.dtypes.prng_key):
             words = joined(*map(jax.random.key_data, leaves))

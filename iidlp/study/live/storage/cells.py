@@ -3,9 +3,10 @@
 import decimal
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
+import msgspec
 import numpy as np
 
 from iidlp.study.data.designs import TableFormat
@@ -31,6 +32,16 @@ _NOTATIONS = [
     )
     for mark, group in (".,", ",.")
 ]
+
+
+def dumps(value: object) -> str:
+    """JSON, in which NaN is null."""
+    return msgspec.json.encode(value).decode()
+
+
+def loads(texts: Iterable[str]) -> list[Any]:
+    """Each of many JSON texts."""
+    return msgspec.json.decode(f"[{','.join(texts)}]")
 
 
 def by_row(columns: Mapping[str, Sequence[Cell]], count: int) -> list[Cells]:

@@ -3,9 +3,8 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import pandas as pd
 
@@ -20,26 +19,11 @@ from iidlp.study.data.tables import table_files
 from iidlp.study.data.tables.columns import Table
 from iidlp.study.data.tables.table_files import Source
 from iidlp.study.live.storage import cells
+from iidlp.study.live.storage.cells import dumps, loads
 from iidlp.study.live.storage.ledger import Ask, Question
 
 MAX_CANDIDATES = 100_000
 """For one person."""
-
-
-def keyed(spec: Spec) -> Spec:
-    """A study needs a name for its questions' keys, and records a row per answer."""
-    answer = spec.answer if isinstance(spec.answer, str) and not spec.option else "answer"
-    return msgspec.structs.replace(spec, answer=answer, question=spec.question or "question")
-
-
-def dumps(value: object) -> str:
-    """JSON, in which NaN is null."""
-    return msgspec.json.encode(value).decode()
-
-
-def loads(texts: Iterable[str]) -> list[Any]:
-    """Each of many JSON texts."""
-    return msgspec.json.decode(f"[{','.join(texts)}]")
 
 
 def design_texts(designs: Floats) -> list[str]:
