@@ -79,8 +79,7 @@ def draw_people(
     draw, count = functools.partial(posterior.population_draw, model, key), len(indices)
     effects = jax.vmap(lambda index: cast(Effects, draw(index).effects), out_axes=2)(indices)
 
-    order, total_answered = jnp.lexsort((history.person, ~history.mask)), history.mask.sum()
-    owners = jnp.where(history.mask, history.person, jnp.iinfo(jnp.int32).max)[order]
+    (order, owners), total_answered = history.by_person(), history.mask.sum()
 
     def outputs_at(context: Array) -> Array:  # [P, S]
         return jax.vmap(lambda index: draw(index).outputs(context[None])[:, 0], out_axes=1)(indices)

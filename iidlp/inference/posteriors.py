@@ -58,8 +58,7 @@ class Posterior(struct.PyTreeNode):
         count = min(count, self.count)
         if self.probabilities is None:
             return jnp.linspace(0, self.count - 1, count).round().astype(int)
-        totals = jnp.cumsum(self.probabilities)
-        return jnp.searchsorted(totals, (jnp.arange(count) + 0.5) / count * totals[-1])
+        return systematic(self.probabilities, count, 0.5)
 
     def for_scoring(self) -> "Posterior":
         """The same posterior, with any cheaper way of drawing that suffices to rank designs."""
@@ -159,6 +158,13 @@ class Individuals(Posterior):
     def latent_draws(self) -> tuple[Population, Array]:
         """The population's."""
         return self.population.latent_draws()
+
+
+def systematic(weights: Array, count: int, offset: Array | float) -> Array:
+    """Indices [count] at evenly spaced quantiles of `weights`, shifted by `offset` of a space."""
+    totals = jnp.cumsum(weights)
+    levels = (jnp.arange(count) + offset) / count * totals[-1]
+    return jnp.minimum(jnp.searchsorted(totals, levels), len(weights) - 1)
 
 
 def stored_draws(

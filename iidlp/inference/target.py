@@ -90,9 +90,8 @@ class Target(struct.PyTreeNode):
         latents, scores = self._split(latents)
         function, history = self.population.draw(latents), self.history
         if self._effects:
-            people = jnp.where(history.mask, history.person, jnp.iinfo(jnp.int32).max)
-            order = jnp.argsort(people, stable=True)
-            firsts = order[jnp.searchsorted(people[order], people)]
+            order, owners = history.by_person()
+            firsts = order.at[jnp.searchsorted(owners, history.person)].get(mode="clip")
             scores = scores.reshape(history.capacity, self._effects)[firsts]
 
         def hidden_of(rows: Array) -> Hidden:

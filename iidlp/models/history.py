@@ -62,6 +62,12 @@ class History(struct.PyTreeNode):
         (rows,) = jnp.nonzero(self.mask, size=self.capacity, fill_value=-1)
         return jnp.where(rows < 0, jnp.argmax(self.mask), rows), self.mask.sum()
 
+    def by_person(self) -> tuple[Array, Array]:
+        """The rows [C] in order of person, and whose they are. Unanswered rows are last."""
+        owners = jnp.where(self.mask, self.person, jnp.iinfo(jnp.int32).max)
+        order = jnp.lexsort((owners, ~self.mask))
+        return order, owners[order]
+
     def evenly_spaced(self, count: int) -> Array:
         """Indices [count] spread evenly over the answered rows, or over the buffer if none is."""
         order, answered = self.answered()

@@ -30,11 +30,8 @@ class Rows(NamedTuple):
         if not target.population.effects.outputs:
             order, count = history.answered()
             return cls(order, order, order, count)
-        people = jnp.where(history.mask, history.person, jnp.iinfo(jnp.int32).max)
-        order = jnp.argsort(people, stable=True)
-        starts, ends = (
-            jnp.searchsorted(people[order], people[order], s) for s in ("left", "right")
-        )
+        order, owners = history.by_person()
+        starts, ends = (jnp.searchsorted(owners, owners, side) for side in ("left", "right"))
         return cls(order, order[starts], ends, history.mask.sum())
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from iidlp.base import blocks, trees
 from iidlp.base.streams import Stream
 from iidlp.base.types import Array
+from iidlp.inference.posteriors import systematic
 from iidlp.inference.smc import mixture, moves
 from iidlp.inference.smc.mixture import Mixture
 from iidlp.inference.smc.moves import Bridge, Importance, Particles
@@ -81,9 +82,8 @@ def resample(stream: Stream, latents: Array, weights: Array) -> tuple[Array, Mix
     count = weights.shape[1]
 
     def one(number: Array, points: Array, weights: Array) -> tuple[Array, Mixture]:
-        own, totals = stream.at(number), jnp.cumsum(weights)
-        levels = (jnp.arange(count) + own.at(0).uniform()) / count * totals[-1]
-        picks = jnp.minimum(jnp.searchsorted(totals, levels), count - 1)
+        own = stream.at(number)
+        picks = systematic(weights, count, own.at(0).uniform())
         return number * count + picks, mixture.fit(own.at(1), points, weights, picks)
 
     picks, guides = moves.on_islands(one, jnp.arange(2), moves.islands(latents), weights)
