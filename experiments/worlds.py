@@ -1,10 +1,12 @@
 """Worlds unlike the paper's, for `--config.settings=experiments.worlds:NAME`.
 
-Each changes one thing about a plain world whose r and log λ are linear in uniform contexts.
+Those in `PLAIN` each change one thing about a world whose r and log λ are linear in uniform
+contexts. Those in `CURVED` have curved and interacting effects on r, and other sizes.
 """
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,8 @@ import jax.numpy as jnp
 import iidlp
 from iidlp.base import compiling
 from iidlp.base.types import Array, Hidden, Key
+
+_REFERENCE_PEOPLE = 10_000  # over whom a curved effect is standardised
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Unlike:
     drift: float = 0.0  # of half of the features, in standard deviations over 15 periods
     options: int = 2
     raw_units: bool = False  # returns as fractions, and features of any size and origin
+    curve: Callable[[Key, Array], Array] | None = None  # r's shape, from standardised contexts
+    noise: float = 0.0  # the standard deviation of each person's own term in r
 
     @functools.partial(compiling.jit, static_argnames=("self", "periods"))
     def __call__(self, key: Key, periods: int) -> iidlp.World:
@@ -57,6 +63,12 @@ class Unlike:
             moved = jnp.arange(self.features) % 2 * self.drift * (period - 7) / 14
             return origin + scale * (scores + moved)
 
+        def curved(curve: Callable[[Key, Array], Array], scores: Array) -> Array:
+            curve_key, people_key = jax.random.split(jax.random.fold_in(weight_key, 1))
+            people = arrivals(people_key, _REFERENCE_PEOPLE, jnp.array(7))
+            reference = curve(curve_key, (people - origin) / scale)
+            return (curve(curve_key, scores) - reference.mean()) / reference.std()
+
         def truth(key: Key | None, contexts: Array) -> Hidden:
             a, b, c, d = weights @ ((contexts - origin) / scale)[:, : self.relevant].T
             last = ((contexts - origin) / scale)[:, -1]
@@ -64,9 +76,12 @@ class Unlike:
                 self.rationality_form
             ]
             shape = (1 - self.interactions) ** 0.5 * a + self.interactions**0.5 * b * c
+            if self.curve is not None:
+                shape = curved(self.curve, (contexts - origin) / scale)
+            own = jax.random.normal(key, shape.shape) if self.noise and key is not None else 0.0
             return {
                 "rationality": rationality * self.rationality_ratio ** (d / 3.29) / money,
-                "risk_aversion": (level + spread * shape) / money,
+                "risk_aversion": (level + spread * shape + self.noise * own) / money,
             }
 
         def offers(key: Key, count: int, period: Array) -> Array:
@@ -79,7 +94,50 @@ class Unlike:
         )
 
 
-WORLDS = {
+def _weighted(key: Key, *terms: Array) -> Array:
+    """The sum of `terms`, each with a random sign and a weight from 0.5 to 1.5."""
+    weights = jax.random.uniform(key, (len(terms),), minval=-1.0)
+    return (weights + jnp.sign(weights) / 2) @ jnp.stack(terms)
+
+
+def _life_cycle(key: Key, contexts: Array) -> Array:
+    """A U in age, diminishing returns to income, and wealth that matters more with age."""
+    age, income, wealth, children = contexts.T[:4]
+    return _weighted(key, age**2, jnp.log(income + 2), age * wealth, children / 2)
+
+
+def _few_of_many(key: Key, contexts: Array) -> Array:
+    """Five columns of a wide customer table: a wave, a plateau, a hinge and a product."""
+    a, b, c, d, e = contexts.T[:5]
+    return _weighted(key, jnp.sin(1.5 * a), jnp.tanh(2 * b), jax.nn.relu(c), d * e)
+
+
+def _tanh_network(key: Key, contexts: Array) -> Array:
+    """A random network of eight tanh units, in which every feature matters."""
+    features = contexts.shape[1]
+    weights = jax.random.normal(key, (features + 2, 8))
+    return jnp.tanh(2 * contexts @ weights[2:] / features**0.5 + weights[0]) @ weights[1]
+
+
+def _friedman(key: Key, contexts: Array) -> Array:
+    """Friedman's first benchmark of regression, on five features scaled to [0, 1]."""
+    a, b, c, d, e = (contexts.T[:5] / 3**0.5 + 1) / 2
+    return 10 * jnp.sin(jnp.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
+
+
+def _segments(key: Key, contexts: Array) -> Array:
+    """Four market segments with soft borders in four features, and a trend in a fifth."""
+    membership = jax.nn.softmax(2 * contexts[:, :4] @ jax.random.normal(key, (4, 4)))
+    return membership @ jnp.array([-1.5, -0.5, 0.5, 1.5]) + contexts[:, 4] / 3
+
+
+def _moderated(key: Key, contexts: Array) -> Array:
+    """A regression with main effects, a square, and slopes that differ between two groups."""
+    a, b, c, d, e, group = contexts.T[:6]
+    return _weighted(key, a, b / 2, c / 2, d**2 / 2, a * b / 2, (group > 0) * e)
+
+
+PLAIN = {
     "interactions": Unlike(relevant=6, interactions=0.6),
     "correlated": Unlike(relevant=5, correlation=0.7),
     "tenfold_rationality": Unlike(rationality_ratio=10.0),
@@ -91,4 +149,14 @@ WORLDS = {
     "two_features": Unlike(features=2, relevant=2, interactions=0.3),
     "hundred_features": Unlike(features=100, relevant=5),
 }
+CURVED = {
+    "life_cycle": Unlike(6, 4, rationality_ratio=2.0, options=4, curve=_life_cycle),
+    "few_of_many": Unlike(40, 5, rationality_ratio=2.0, options=3, curve=_few_of_many),
+    "tanh_network": Unlike(rationality_ratio=2.0, curve=_tanh_network, noise=0.1),
+    # Nothing was tuned on these three.
+    "friedman": Unlike(10, 5, rationality_ratio=2.0, options=3, curve=_friedman),
+    "segments": Unlike(8, 8, rationality_ratio=3.0, curve=_segments, noise=0.15),
+    "moderated": Unlike(24, 6, rationality_ratio=1.5, options=4, curve=_moderated),
+}
+WORLDS = PLAIN | CURVED
 globals().update(WORLDS)
