@@ -1,5 +1,7 @@
 """The Population contract, explicit priors against closed forms, and the default's settings."""
 
+import dataclasses
+
 import distrax
 import flax.linen as nn
 import jax
@@ -174,6 +176,21 @@ def test_a_learner_that_would_ignore_the_model_s_prior_refuses_it():
     model = MODELS["weights"]()
     with pytest.raises(ValueError, match="has a prior already"):
         iidlp.fit(KEY, model, iidlp.Laplace(iidlp.FixedPrior(model.prior)), history)
+
+
+def test_sparse_units_each_bend_along_a_few_features():
+    def share_of_the_largest(network):
+        model = iidlp.Model(measurement, prior=iidlp.Hierarchical(network=network))
+        kernels = iidlp.prior_of(model, np.eye(20), np.ones(1)).population_draw(model, KEY, 0)
+        squares = np.asarray(kernels.weights.kernel) ** 2
+        return np.mean(squares.max(1) / squares.sum(1))
+
+    alone = iidlp.IndexNetwork(width=400, inequality=0.0, own_direction=1e4)
+    z = np.random.default_rng(0).normal(size=(4000, 20))
+    for sparsity, weights in ((0.0, z), (1.0, np.sinh(2 * z))):
+        expected = np.mean(np.max(weights**2, 1) / np.sum(weights**2, 1))
+        found = share_of_the_largest(dataclasses.replace(alone, unit_sparsity=sparsity))
+        assert found == pytest.approx(expected, abs=0.04)
 
 
 def test_the_default_prior_is_the_model_that_the_manual_writes_out():

@@ -16,6 +16,7 @@ _SHORT_KERNEL = (
     0.25  # A kernel is normalised by √(its squared length + this), so short ones stay so.
 )
 _UNIT_GAIN = 1.7  # A unit's non-linear part has a standard deviation of about one over this.
+_SPARSE_SCALE = 0.1  # times sinh 2z is about 0.2 for a typical feature, and over 2 for one in 15
 _NODES = -(3**0.5), 0, 3**0.5  # of Gauss-Hermite quadrature, with weights 1/6, 4/6 and 1/6
 
 
@@ -37,7 +38,8 @@ class IndexNetwork:
 
     Its units are smoothed absolute values. The prior learns how far each output bends and
     saturates, how unequal the features are in relevance, and whether the units lie along the
-    outputs' own linear indices, along one further index, or each along its own direction.
+    outputs' own linear indices, along one further index, or each along its own direction,
+    which a few features rule.
 
     The units have their mean and their linear trend removed, and the bound keeps an output's level
     and amplitude, both as if contexts were normal. So each well-measured property of an output has
@@ -49,26 +51,32 @@ class IndexNetwork:
         inequality_scale: The standard deviation of the logarithm of that sd.
         own_direction: The weight of a unit's own direction, against 1 for each shared index.
         offset_scale: The standard deviation of a unit's bias.
-        bend_scale: An output's non-linear part is exp(`bend_scale` z) times its linear part.
+        bend_scale: An output's non-linear part is `bend` exp(`bend_scale` z) times its linear part.
         steepness: The median standard deviation of the index that enters the bound x / √(1 + x²).
         steepness_scale: The standard deviation of its logarithm.
         centre_scale: The standard deviation of that index's mean.
         sparsity: The weight of a feature in an output's own index is z + `sparsity` (sinh 2z - 2z).
             That long tail lets one feature of many rule an output, even as a step.
+        unit_sparsity: The weight of a feature in a unit's own direction is z at 0, sinh(2z) / 10
+            at 1, and their mixture in between. With the long tail a unit is a curve in one feature
+            or an interaction of two, which far fewer answers can find than a dense direction.
+        bend: The median ratio of an output's non-linear part to its linear part.
 
     >>> model = iidlp.Model(prior=iidlp.Hierarchical(network=iidlp.IndexNetwork(width=32)))
     """
 
     width: int = 16
     inequality: float = 0.25
-    inequality_scale: float = 0.7
+    inequality_scale: float = 1.0
     own_direction: float = 0.7
     offset_scale: float = 1.2
-    bend_scale: float = 0.6
+    bend_scale: float = 0.9
     steepness: float = 0.5
     steepness_scale: float = 0.7
     centre_scale: float = 0.7
     sparsity: float = 0.02
+    unit_sparsity: float = 1.0
+    bend: float = 0.7
 
     def __post_init__(self) -> None:
         trees.require_counts(self, "width")
@@ -93,6 +101,8 @@ class IndexNetwork:
         relevance = _unit_length(jnp.exp(inequality * latents["relevance"][1:]))
         indices, own = jnp.split(latents["directions"], [len(level) + 1])
         tails = self.sparsity * (jnp.sinh(2 * indices[:-1]) - 2 * indices[:-1]) * relevance
+        if self.unit_sparsity:
+            own += self.unit_sparsity * (_SPARSE_SCALE * _sinh(2 * own) - own)
         indices, own = indices * relevance, own * relevance
         shares = jnp.exp(latents["shares"]) * np.r_[self.own_direction, np.ones(len(indices))]
         shares = _unit_length(shares)
@@ -102,7 +112,7 @@ class IndexNetwork:
         offsets = self.offset_scale * latents["offsets"]
         mean, trend = _absolute_moments(offsets, squares / (squares + _SHORT_KERNEL) + _ROUNDING)
 
-        bend = jnp.exp(self.bend_scale * bend)
+        bend = self.bend * jnp.exp(self.bend_scale * bend)
         steepness = self.steepness * jnp.exp(self.steepness_scale * steepness)
         straight = steepness * jax.lax.rsqrt(1 + bend**2)
         heads = latents["heads"] * (straight * bend * _UNIT_GAIN / self.width**0.5)[:, None]
@@ -138,6 +148,12 @@ def _smooth_absolute(inputs: Array) -> Array:
 
 
 _smooth_absolute.defjvps(lambda change, output, inputs: change * (inputs / output))
+
+
+def _sinh(inputs: Array) -> Array:
+    """With its derivative this takes one exponential, where `jnp.sinh` takes four."""
+    rising = jnp.exp(inputs)
+    return (rising - 1 / rising) / 2
 
 
 def _saturate(inputs: Array) -> Array:
