@@ -16,7 +16,8 @@ from iidlp.information.bounds.both_sides import eig_bounds
 from iidlp.information.bounds.marginal import marginal_eig
 from iidlp.information.estimate import Estimate
 from iidlp.information.own import own_bytes, own_eig
-from iidlp.information.predictive_gain import epig
+from iidlp.information.predictive_gain import epig, joint_epig
+from iidlp.models import answers
 from iidlp.models.history import History
 
 ESTIMATORS = ("summed", "per_person", "shared", "nested", "bounded", "marginal")
@@ -96,6 +97,10 @@ class PredictiveGain(Criterion):
         designs: The designs whose answers matter [D', ...]. By default, the period's candidates.
         targets: How many pairs of one of those people and one of those designs to average over.
         draws: The most posterior draws to use.
+        jointly: How many target answers to predict together. At 1 the gain is the EPIG, which is
+            best if few answers are to follow. A larger number gives less credit for what any few
+            answers would settle, and suits a study with about so many still to come. It applies
+            if answers can be enumerated and the model has no random effects.
 
     >>> about_low_prices = iidlp.PredictiveGain(designs=jnp.linspace(5.0, 10.0, 6))
     """
@@ -104,12 +109,13 @@ class PredictiveGain(Criterion):
     designs: Design | None = None
     targets: int = static(256)
     draws: int = static(512)
+    jointly: int = static(1)
 
     needs = Feature.UNCERTAINTY
     handles_padding = True
 
     def __post_init__(self) -> None:
-        trees.require_counts(self, "targets", "draws")
+        trees.require_counts(self, "targets", "draws", "jointly")
 
     def without_candidates(self, history: History) -> Criterion:
         """With no contexts or designs to say which answers matter, the parameters do."""
@@ -140,7 +146,12 @@ class PredictiveGain(Criterion):
         own, others = (
             trees.take(draws, (slice(None), part)) for part in (slice(people), slice(people, None))
         )
-        return epig(answer_key, period.behaviour, own, period.candidates, others, designs)
+        given = answer_key, period.behaviour, own, period.candidates, others, designs
+        listed = answers.count_for(period.behaviour, trees.take(designs, 0))
+        # Random effects correlate by chance over the draws, and a joint gain would credit that.
+        if self.jointly > 1 and listed and not period.model.individual:
+            return joint_epig(*given, self.jointly)
+        return epig(*given)
 
 
 class OwnInformation(Criterion):

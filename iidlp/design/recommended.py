@@ -8,12 +8,14 @@ from iidlp.design.selection.rank import best_per_person
 from iidlp.inference.base import Learner
 from iidlp.inference.mcmc.bayes import Bayes
 
+_JOINTLY = 300  # target answers that `auto` predicts together: a few cohorts' worth
 _STUDY_RULES = {"adaptive": "adaptive", "population": "population", "random": "Random-per-person"}
 
 
 def recommended_methods(learner: Learner, epig: PredictiveGain) -> dict[str, Method]:
     """The methods by name, with this learner and this criterion for the population."""
-    auto = Method(learner, epig, Complementary())
+    joint = epig if epig.jointly > 1 else epig.replace(jointly=_JOINTLY)
+    auto = Method(learner, joint, Complementary())
     return {
         "auto": auto,
         "auto-one-for-all": Method(learner, epig),

@@ -6,13 +6,14 @@ credit for learning about weights that those answers do not depend on.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
 from iidlp.base import blocks, compiling, trees
-from iidlp.base.types import Array, Design, Draws, Hidden, Key
-from iidlp.information import copula, estimate, own
+from iidlp.base.types import Array, Design, Draws, Hidden, Key, Scalar
+from iidlp.information import copula, enumerated, estimate, own
 from iidlp.information.estimate import PerPerson
 from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
@@ -88,7 +89,7 @@ def epig(
     >>> round(float(iidlp.epig(jax.random.key(0), sure, draws, price, draws, price)[0, 0]), 3)
     0.693
     """
-    _, people = estimate.cohort_shape(draws)
+    estimate.cohort_shape(draws)
     count = trees.length((draws, target_draws), "draws and target draws")
     draws, target_draws = estimate.by_person(draws), estimate.by_person(target_draws)
     targets = trees.length((target_draws, target_designs), "target people and target designs")
@@ -129,9 +130,59 @@ def epig(
         tabled = blocks.sum_axis(terms, 0).reshape(targets, -1).sum(1) - chance
         return jnp.maximum(tabled, modelled).mean()
 
+    return _for_each_pair(one, draws, designs, item_bytes, memory)
+
+
+def joint_epig(
+    key: Key,
+    behaviour: Behaviour,
+    draws: Draws,
+    designs: Design | PerPerson,
+    target_draws: Draws,
+    target_designs: Design,
+    jointly: Scalar,
+) -> Array:
+    """What each answer reveals about `jointly` target answers together, per target answer [D, N].
+
+    `epig` rewards most what many targets depend on, although any few answers will soon settle
+    that. A joint gain counts each unknown once, however many targets share it.
+
+    It is the answer's own EIG, times the share of its variation over draws that so many answers of
+    random targets would explain, by a linear regression. That is right to first order in small
+    gains. The other arguments are those of `epig`, and answers must be enumerable.
+    """
+    count = trees.length((draws, target_draws), "draws and target draws")
+    draws, target_draws = estimate.by_person(draws), estimate.by_person(target_draws)
+    targets = trees.length((target_draws, target_designs), "target people and target designs")
+    table = functools.partial(answer_table, key, behaviour)
+    tables = jax.vmap(table)(target_draws, target_designs)
+    _, rows = contrasts(tables.reshape(-1, count))
+    with jax.default_matmul_precision("highest"):
+        precision = rows.T @ rows * (jointly / targets)  # that they add to the identity's
+        explained = jax.scipy.linalg.solve(jnp.eye(count) + precision, precision, assume_a="pos")
+
+    def one(person: tuple[Hidden, Design]) -> Array:
+        _, deviations = contrasts(table(*person))
+        known = jnp.matmul(deviations, explained, precision="highest")
+        share = jnp.sum(known * deviations) / jnp.maximum(jnp.sum(deviations**2), _RARE)
+        return enumerated.person_eig(behaviour, *person).value * share / jointly
+
+    return _for_each_pair(one, draws, designs, 16 * tables.shape[1] * count, None)
+
+
+def _for_each_pair(
+    gain: Callable[[tuple[Hidden, Design]], Array],
+    draws: Draws,
+    designs: Design | PerPerson,
+    item_bytes: int,
+    memory: int | None,
+) -> Array:
+    """The `gain` [D, N] of each of `designs` for each person's `draws` [N, S, ...]."""
+    people = trees.length(draws, "draws")
+
     def each(design: Design) -> Array:
         cohort = draws, estimate.for_each_person(design, people)
-        return blocks.map_blocks(one, cohort, item_bytes, memory)
+        return blocks.map_blocks(gain, cohort, item_bytes, memory)
 
     trees.length(designs, "designs")
     return blocks.map_blocks(each, designs, people * item_bytes, memory)

@@ -81,6 +81,16 @@ def test_epig_s_targets_span_a_long_list_of_candidates():
     assert scores[-1] > 2 * scores[0]
 
 
+def test_a_joint_gain_counts_each_unknown_once_and_ignores_what_no_target_needs():
+    both = period([[1.0, 0.0], [0.0, 1.2]], 1)
+    mostly_first = jnp.array([[2.0, 0.0]] * 7 + [[0.0, 2.0]])
+    single = iidlp.PredictiveGain(designs=mostly_first, targets=8)
+    joint = single.replace(jointly=iidlp.get_method("auto").criterion.jointly)
+    assert (single(KEY, both).argmax(), joint(KEY, both).argmax()) == (0, 1)
+    scores = joint.replace(designs=mostly_first[:1])(KEY, both)
+    assert scores[0] > 20 * scores[1]
+
+
 def test_the_search_reaches_scipy_s_constrained_optimum():
     risk_aversion = stats.norm(0.9, 0.3).ppf((np.arange(50)[:, None] + 0.5) / 50)
     draws = {"rationality": np.ones((50, 1)), "risk_aversion": risk_aversion}

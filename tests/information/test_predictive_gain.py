@@ -1,9 +1,11 @@
+import distrax
 import jax
 import numpy as np
 import pytest
 from scipy import special
 
 import iidlp
+from iidlp.information.predictive_gain import joint_epig
 from tests.helpers import (
     KEY,
     central_difference,
@@ -38,6 +40,25 @@ def test_epig_is_the_mean_mutual_information_with_the_targets(options):
     np.testing.assert_allclose(
         slopes, central_difference(lambda d: exact(d).sum(), designs), atol=1e-5
     )
+
+
+def test_the_joint_gain_of_faint_answers_is_that_of_a_linear_model():
+    @iidlp.behaviour(first=iidlp.real, second=iidlp.real)
+    def probe(design, *, first, second):
+        return distrax.Bernoulli(logits=design[0] * first + design[1] * second)
+
+    white = np.linalg.qr(np.c_[np.ones(60), np.random.default_rng(0).normal(size=(60, 2))])[0]
+    own = {"first": 60**0.5 * white[:, 1:2], "second": 60**0.5 * white[:, 2:]}
+    others = {name: values.repeat(3, 1) for name, values in own.items()}
+    designs = np.array([[0.2, 0.0], [0.0, 0.25], [0.1, -0.2]])
+    targets = np.array([[0.2, 0.0], [0.2, 0.05], [0.15, 0.1]])
+    for jointly in (1, 300, 10_000):  # An answer's Fisher information is a quarter of d dᵀ.
+        left = np.linalg.inv(np.eye(2) + jointly * targets.T @ targets / 3 / 4)
+        before, after = (np.sum(designs @ one * designs, 1) / 4 for one in (np.eye(2), left))
+        gains = joint_epig(KEY, probe, own, designs, others, targets, jointly)
+        np.testing.assert_allclose(
+            jointly * gains[:, 0], (np.log1p(before) - np.log1p(after)) / 2, rtol=0.04
+        )
 
 
 @pytest.mark.parametrize(
