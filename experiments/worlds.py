@@ -1,7 +1,8 @@
 """Worlds unlike the paper's, for `--config.settings=experiments.worlds:NAME`.
 
 Those in `PLAIN` each change one thing about a world whose r and log λ are linear in uniform
-contexts. Those in `CURVED` have curved and interacting effects on r, and other sizes.
+contexts. Those in `CURVED` and `HELD_OUT` have curved and interacting effects on r, and other
+sizes. Nothing was tuned on those in `HELD_OUT`.
 """
 
 import dataclasses
@@ -153,10 +154,11 @@ CURVED = {
     "life_cycle": Unlike(6, 4, rationality_ratio=2.0, options=4, curve=_life_cycle),
     "few_of_many": Unlike(40, 5, rationality_ratio=2.0, options=3, curve=_few_of_many),
     "tanh_network": Unlike(rationality_ratio=2.0, curve=_tanh_network, noise=0.1),
-    # Nothing was tuned on these three.
+}
+HELD_OUT = {
     "friedman": Unlike(10, 5, rationality_ratio=2.0, options=3, curve=_friedman),
     "segments": Unlike(8, 8, rationality_ratio=3.0, curve=_segments, noise=0.15),
     "moderated": Unlike(24, 6, rationality_ratio=1.5, options=4, curve=_moderated),
 }
-WORLDS = PLAIN | CURVED
+WORLDS = PLAIN | CURVED | HELD_OUT
 globals().update(WORLDS)
