@@ -65,7 +65,7 @@ def summarise(table: pd.DataFrame) -> dict[str, str]:
     """A row of the docs' table, pooled over the worlds in `table`."""
     excess = launch.final(table, "excess_nll")
     columns = {
-        "Excess NLL of `auto`": excess["auto"],
+        "Excess NLL of auto": excess["auto"],
         "Of Random": excess["Random"],
         "Coverage of r": launch.final(table, "coverage_risk_aversion")["auto"],
     }
@@ -77,7 +77,7 @@ def information(table: pd.DataFrame) -> pd.DataFrame:
     """By period, the Fisher information of `auto`'s and the best candidates, to a random one's."""
     means = table[table["method"] == "auto"].groupby(["period", "setting"])
     asked, best, typical = (means[name].mean() for name in ("asked", "best", "typical"))
-    ratios = pd.DataFrame({"`auto`": asked / typical, "Knowing the truth": best / typical})
+    ratios = pd.DataFrame({"auto": asked / typical, "Knowing the truth": best / typical})
     return ratios.groupby("period").mean().map("{:.2f}".format).T.rename(columns=str)
 
 
