@@ -17,6 +17,7 @@ from iidlp.base.types import Answer, Array, Design, Key, Tree
 from iidlp.design import inputs, padding
 from iidlp.design.base import Policy
 from iidlp.design.method import Method
+from iidlp.design.outlook import Outlook
 from iidlp.design.padding import Sizes
 from iidlp.design.period import Period
 from iidlp.design.proposal import Diagnostics, choose
@@ -110,6 +111,7 @@ def propose(
     pending: Questions | None = None,
     allowed: Array | None = None,
     refit: bool = True,
+    outlook: Outlook | None = None,
 ) -> tuple[State, Questions, Diagnostics]:
     """Refits the model to the history, and lets the policy choose the next questions.
 
@@ -131,6 +133,8 @@ def propose(
             seen. A row that would give them one, or repeat another row, is not `wanted`.
         refit: Whether to fit first. Otherwise `state.fit` stands, and only respondents' random
             effects follow their answers.
+        outlook: What is known of later periods and of the model's use, for a policy that looks
+            ahead, such as `Lookahead`.
 
     Returns:
         The next state, the N Q rows of `Questions`, and `Diagnostics`.
@@ -143,11 +147,14 @@ def propose(
     [5.0]
     """
     model, method, history = state.model, state.method, state.history
-    known = trees.is_known((key, state, contexts, candidates, people, pending, allowed))
+    known = trees.is_known((key, state, contexts, candidates, people, pending, allowed, outlook))
     cohort = inputs.Inputs(contexts, candidates, people, pending or None, allowed)
     cohort = cohort.converted(state.next_person, known)
     searches = method.chooser.searches
     cohort.check(history, questions, searches)
+    if not isinstance(outlook := Outlook() if outlook is None else outlook, Outlook):
+        raise ValueError(f"outlook must be an Outlook, not {type(outlook).__name__}")
+    outlook = outlook.checked(history.context.shape[1])
     arrived, listed, waiting = cohort.sizes
     sizes = None
     # Too many questions for the candidates must be refused, which padding would hide.
@@ -177,6 +184,8 @@ def propose(
         questions=questions,
         asked=state.asked,
         sizes=sizes,
+        outlook=outlook,
+        budget=None if method.stopping is None else method.stopping.budget,
         **cohort.numbered()._asdict(),
     )
     before = _Progress(

@@ -7,6 +7,7 @@ from flax import struct
 from iidlp.base import trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Design, Draws, Key
+from iidlp.design.outlook import Outlook
 from iidlp.design.padding import Sizes
 from iidlp.design.questions import Questions
 from iidlp.inference.base import Fit, Learner
@@ -102,6 +103,8 @@ class Period(struct.PyTreeNode):
         sizes: How many of the people, the caller's candidates and the pending questions are real,
             if the rest is padding. Only a part that `handles_padding` is ever given padding.
         most_draws: A search's limit on what `draw` gives, while it scores many designs roughly.
+        outlook: The period's number, the horizon, who is still to come and what the study is for.
+        budget: The most questions that the method's `Stopping` lets the study ask in all, or None.
 
     >>> def cheapest(key, period):
     ...     return -period.candidates
@@ -122,11 +125,18 @@ class Period(struct.PyTreeNode):
     asked: Array | int = 0
     sizes: Sizes | None = None
     most_draws: int | None = static(None)
+    outlook: Outlook = Outlook()
+    budget: Array | int | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
         """(N, Q), the leading axes of a `Decision`'s designs."""
         return len(self.contexts), self.questions
+
+    @property
+    def budget_left(self) -> Array | None:
+        """How many more questions the study may ask, or None without a budget."""
+        return None if self.budget is None else jnp.maximum(self.budget - self.asked, 0)
 
     @property
     def behaviour(self) -> Behaviour:

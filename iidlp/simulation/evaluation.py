@@ -42,6 +42,9 @@ class Metrics(struct.PyTreeNode):
         reliable: Whether the evaluator's chains passed their diagnostics.
         person_mse: If respondents return, the mean squared error of each parameter over those who
             have answered so far, given their own answers.
+        regret: If the world has a `DecisionProblem`, the utility per test person that the best
+            action under the posterior loses to the best one under the truth.
+        earnings: If its answers earn or cost money, their total so far.
 
     >>> test = iidlp.simulate_setting(jax.random.key(0), "A", periods=3, test_size=100).test
     >>> float(iidlp.Metrics.of(test.true_nll, test.hidden, test, status=0).mse["rationality"])
@@ -56,6 +59,8 @@ class Metrics(struct.PyTreeNode):
     width: Hidden | None = None
     reliable: Array | None = None
     person_mse: Hidden | None = None
+    regret: Array | None = None
+    earnings: Array | None = None
 
     @classmethod
     def of(cls, nll: Array, estimates: Hidden, test: HeldOut, status: Array) -> "Metrics":
@@ -158,6 +163,8 @@ class BayesEvaluator(Evaluator):
             fit, info = self._update(key, Target.of(self.model, so_far), fit)
             draws = draw_hidden(key, self.model, fit.posterior, test.contexts, _DRAWS)
             metrics = self.score(draws, test, info.status)
+            if test.problem is not None and test.problem.earnings is not None:
+                metrics = metrics.replace(earnings=test.problem.earned(so_far))
             if (panel := test.panel) is not None:
                 own = draw_people(
                     key,
@@ -188,7 +195,8 @@ class BayesEvaluator(Evaluator):
             held = jnp.nan if truth is None else (lower <= truth[few]) & (truth[few] <= upper)
             coverage[name], width[name] = jnp.mean(held), jnp.mean(upper - lower)
         metrics = Metrics.of(nll, self._centres(draws), test, status)
-        return metrics.replace(coverage=coverage, width=width)
+        regret = None if test.problem is None else test.problem.regret(draws, test.hidden).mean()
+        return metrics.replace(coverage=coverage, width=width, regret=regret)
 
     def _update(self, key: Key, target: Target, fit: Fit) -> tuple[Fit, FitInfo]:
         """The learner's update. Chains that fail their diagnostics go on, as this is reported."""

@@ -131,7 +131,14 @@ def advance(
         allowed = ~_answered(state.history, people, candidates)
     key = jax.random.fold_in(jax.random.fold_in(key, _PROPOSE), period)
     state, asked, diagnostics = loop.propose(
-        key, state, contexts, candidates, people=people, questions=questions, allowed=allowed
+        key,
+        state,
+        contexts,
+        candidates,
+        people=people,
+        questions=questions,
+        allowed=allowed,
+        outlook=world.outlook(period),
     )
     state = loop.observe(state, asked, world.answer(period, asked), mask=asked.wanted)
     state = state.replace(status=state.status | world.respondents.faults(asked))

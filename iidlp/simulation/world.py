@@ -10,6 +10,8 @@ from flax import struct
 from iidlp.base import trees
 from iidlp.base.status import Status, flag
 from iidlp.base.types import Answer, Array, Design, Hidden, Key
+from iidlp.design.outlook import Outlook
+from iidlp.design.problem import DecisionProblem
 from iidlp.design.questions import UNLISTED, Questions
 from iidlp.design.search.space import Space
 from iidlp.information.estimate import repeated
@@ -21,6 +23,10 @@ TruthPrior: TypeAlias = Callable[[Key, Array], Hidden]
 """Draws one truth, and gives its hidden parameters [N, ...] for people with contexts [N, F]."""
 Offers: TypeAlias = Callable[[Key, int, Array], Design]
 """Draws a number of designs [count, ...] for a period."""
+Arrivals: TypeAlias = Callable[[Key, int, Array], Array]
+"""Draws a number of contexts [count, F] for a period."""
+
+_SERVED_SAMPLE = 1000
 
 
 class Panel(struct.PyTreeNode):
@@ -41,6 +47,7 @@ class HeldOut(struct.PyTreeNode):
     noise_free: Hidden  # [M, ...], the same without each person's own noise
     true_nll: Array  # [], NaN if the true model is unknown
     panel: Panel | None = None  # the experiment's own respondents, if they return
+    problem: DecisionProblem | None = None  # the decision that is made for each of the M people
 
 
 class Recorded(struct.PyTreeNode):
@@ -107,6 +114,8 @@ class World(struct.PyTreeNode):
         prior: What this world's truth was drawn from.
         people: The respondents' numbers [T, N], if they return. Otherwise all are new.
         latents: Those of the truth [W], if it was drawn from a model's own prior.
+        served: A sample [M', F] of the people for whom the model will be used, if they differ from
+            the arrivals. A policy may see it, so it should not be the test set itself.
 
     >>> iidlp.simulate_setting(jax.random.key(0), "A", periods=3, test_size=100).contexts.shape
     (3, 50, 16)
@@ -120,6 +129,7 @@ class World(struct.PyTreeNode):
     prior: TruthPrior | None = None
     people: Array | None = None
     latents: Array | None = None
+    served: Array | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "prior", trees.as_pytree(self.prior))
@@ -140,6 +150,11 @@ class World(struct.PyTreeNode):
             raise ValueError("without candidates, a space of designs must tell their shape")
         return jax.tree.map(trees.as_float, self.space.lower)
 
+    def outlook(self, period: Array | int) -> Outlook:
+        """What a policy may know in `period`, counted from 0: every arrival, but no answer."""
+        problem = None if self.test is None else self.test.problem
+        return Outlook(period, arrivals=self.contexts, served=self.served, problem=problem)
+
     def answer(self, period: Array | int, questions: Questions) -> Answer:
         """The answers to one whole proposal for the cohort of `period`, counted from 0."""
         rows, people = len(questions), self.contexts.shape[1]
@@ -156,7 +171,7 @@ def simulate_world(
     behaviour: Behaviour,
     *,
     truth: Callable[[Key | None, Array], Hidden],
-    arrivals: Callable[[Key, int, Array], Array],
+    arrivals: Arrivals,
     offers: Offers,
     test_offers: Offers | None = None,
     periods: int = 15,
@@ -165,6 +180,8 @@ def simulate_world(
     test_size: int = 5000,
     stay: int = 1,
     fixed_candidates: bool = False,
+    served: Callable[[Key, int], Array] | None = None,
+    problem: DecisionProblem | None = None,
 ) -> World:
     """Builds a world of your own. More periods extend it without changing the earlier ones.
 
@@ -183,6 +200,10 @@ def simulate_world(
         stay: For how many periods a cohort returns, with the same contexts and random effects,
             before the next replaces it. `periods` or more gives one fixed panel.
         fixed_candidates: Whether every period offers the first period's candidates.
+        served: `served(key, count)` draws the contexts [count, F] of people for whom the model will
+            be used. They make up the test set, and policies may see another sample of them.
+        problem: The decision that will be made for each test person. Policies may see it, and
+            `BayesEvaluator` reports its regret.
 
     Returns:
         A `World` for `run_experiment`.
@@ -205,7 +226,7 @@ def simulate_world(
     period_key, answer_key, test_key, test_answer_key = jax.random.split(key, 4)
 
     def draw(
-        key: Key, period: Array, people: int, designs: int, offers: Offers
+        key: Key, period: Array, arrivals: Arrivals, people: int, designs: int, offers: Offers
     ) -> tuple[Array, Design, Hidden]:
         arrival_key, offer_key, noise_key = jax.random.split(key, 3)
         contexts = trees.as_float(arrivals(arrival_key, people, period))
@@ -218,7 +239,7 @@ def simulate_world(
         return contexts, offered, hidden
 
     contexts, offered, hidden = jax.vmap(
-        lambda key, period: draw(key, period, people, candidates, offers)
+        lambda key, period: draw(key, period, arrivals, people, candidates, offers)
     )(trees.numbered_keys(period_key, periods), jnp.arange(periods))
     if fixed_candidates:
         offered = trees.take(offered, jnp.zeros(periods, int))
@@ -230,13 +251,21 @@ def simulate_world(
         arriving = numbers, contexts, hidden
         panel = Panel(*jax.tree.map(lambda leaf: jax.lax.collapse(leaf[::stay], 0, 2), arriving))
 
+    def tested(key: Key, count: int, period: Array) -> Array:
+        return arrivals(key, count, period) if served is None else served(key, count)
+
+    sample_key = jax.random.fold_in(test_answer_key, test_size)  # which is no test person's
+    sample = None if served is None else trees.as_float(served(sample_key, _SERVED_SAMPLE))
     test_contexts, designs, test_hidden = jax.vmap(
-        lambda k, t: trees.take(draw(k, t, 1, 1, test_offers or offers), 0)
+        lambda k, t: trees.take(draw(k, t, tested, 1, 1, test_offers or offers), 0)
     )(trees.numbered_keys(test_key, test_size), jnp.arange(test_size) % periods)
     answers = jax.vmap(lambda key, hidden, design: behaviour(hidden, design).sample(seed=key))(
         trees.numbered_keys(test_answer_key, test_size), test_hidden, designs
     )
     true_nll = -row_log_probability(behaviour, test_hidden, designs, answers).mean()
     noise_free = truth(None, test_contexts)
-    test = HeldOut(test_contexts, designs, answers, test_hidden, noise_free, true_nll, panel)
-    return World(contexts, offered, Simulated(behaviour, hidden, answer_key), test, people=numbers)
+    test = HeldOut(
+        test_contexts, designs, answers, test_hidden, noise_free, true_nll, panel, problem
+    )
+    respondents = Simulated(behaviour, hidden, answer_key)
+    return World(contexts, offered, respondents, test, people=numbers, served=sample)
