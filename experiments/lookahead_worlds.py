@@ -19,6 +19,7 @@ import numpy as np
 import iidlp
 from iidlp.base import compiling
 from iidlp.base.types import Array, Hidden, Key
+from iidlp.design.lookahead.offers import portfolio_offer, price_posting
 
 _CURVED = 0.25  # the share of a taste's variance that is not linear in the covariates
 _SURVEY = {"people": 30, "test_size": 2000}
@@ -130,7 +131,7 @@ def pricing(key: Key, periods: int) -> iidlp.World:
         arrivals=_customers,
         offers=_in_turn(_plans(_BUNDLES, _ASKED_PRICES)),
         candidates=len(_BUNDLES) * len(_ASKED_PRICES),
-        problem=iidlp.price_posting(
+        problem=price_posting(
             _POSTED_PRICES, _UNIT_COST, behaviour=subscription, offers=launch, sale=0
         ),
         periods=periods,
@@ -150,7 +151,7 @@ def funds(key: Key, periods: int) -> iidlp.World:
         arrivals=_customers,
         offers=functools.partial(_funds, _LABELS),
         candidates=50,
-        problem=iidlp.portfolio_offer(shelf, _FEES, behaviour=labelled_funds),
+        problem=portfolio_offer(shelf, _FEES, behaviour=labelled_funds),
         periods=periods,
         **_SURVEY,
     )
@@ -173,7 +174,7 @@ def plain_pricing(key: Key, periods: int) -> iidlp.World:
         arrivals=_customers,
         offers=_in_turn(jnp.asarray(_ASKED_PRICES)),
         candidates=len(_ASKED_PRICES),
-        problem=iidlp.price_posting(_POSTED_PRICES, _UNIT_COST),
+        problem=price_posting(_POSTED_PRICES, _UNIT_COST),
         periods=periods,
         **_SURVEY,
     )
@@ -195,7 +196,7 @@ def plain_funds(key: Key, periods: int) -> iidlp.World:
         arrivals=_customers,
         offers=functools.partial(_funds, 0),
         candidates=50,
-        problem=iidlp.portfolio_offer(_SHELF, _FEES),
+        problem=portfolio_offer(_SHELF, _FEES),
         periods=periods,
         **_SURVEY,
     )

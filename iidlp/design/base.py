@@ -19,6 +19,7 @@ from iidlp.base import trees
 from iidlp.base.status import Status, flag
 from iidlp.base.types import Array, Design, Key, Tree
 from iidlp.design.period import Period
+from iidlp.design.search.space import Space
 from iidlp.inference.base import Feature
 from iidlp.information.estimate import Estimate, PerPerson
 from iidlp.models.history import History
@@ -124,6 +125,10 @@ class Policy(Part):
     def searches(self) -> bool:
         """Whether its picks and scores refer to candidates of its own, not to the caller's."""
         return False
+
+    def within(self, space: Space) -> "Policy":
+        """The policy for a space of designs in place of candidates. By default it is this one."""
+        return self
 
     def init(self, key: Key, model: Model, history: History) -> Tree:
         """The state before the first period: any pytree of arrays, or by default None."""

@@ -89,10 +89,9 @@ class Method(struct.PyTreeNode):
         One that scores designs under a posterior searches it. Any other that scores designs gets
         random candidates from it.
         """
-        if self.criterion is None or self.search is not None:
-            return self
-        search = Search(space, per_person=not isinstance(self.selection, Rank))
-        return self.replace(search=search if self.criterion.needs else search.replace(steps=0))
+        if self.policy is not None:
+            return self.replace(policy=self.policy.within(space))
+        return self.replace(search=search_within(self._scoring(), space))
 
     def without_learner(self) -> "Method":
         """The same policy and stopping rule, to run against the fit that `init` is given."""
@@ -110,3 +109,9 @@ class Method(struct.PyTreeNode):
         if self.criterion is None:
             raise ValueError("a method needs a criterion or a policy")
         return ScoreAndSelect(self.criterion, self.selection, self.opening, self.search)
+
+
+def search_within(policy: ScoreAndSelect, space: Space) -> Search:
+    """The policy's own search, or else one of `space` that suits its parts."""
+    search = Search(space, per_person=not isinstance(policy.selection, Rank))
+    return policy.search or (search if policy.criterion.needs else search.replace(steps=0))

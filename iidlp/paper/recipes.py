@@ -6,6 +6,7 @@ import math
 from iidlp.base.types import Scalar, Weights
 from iidlp.design import criteria
 from iidlp.design.criteria import InformationGain, PredictiveGain
+from iidlp.design.lookahead.methods import lookahead_methods
 from iidlp.design.method import Method
 from iidlp.design.recommended import recommended_methods
 from iidlp.design.selection.rank import Rank
@@ -103,7 +104,7 @@ def published_recipe(start: Weights | None = None) -> Recipe:
 
 
 def methods(recipe: Recipe | None = None) -> dict[str, Method]:
-    """Every built-in method: `auto` and its baselines, the rules of a study, and the paper's 13.
+    """Every built-in method: `auto`, `lookahead`, their baselines, a study's rules, the paper's 13.
 
     Args:
         recipe: The values that they run with. By default `Recipe()`.
@@ -115,7 +116,9 @@ def methods(recipe: Recipe | None = None) -> dict[str, Method]:
     ['auto', 'auto-one-for-all', 'Random-per-person', 'adaptive', 'population']
     """
     recipe = recipe or Recipe()
-    return recommended_methods(Automatic(recipe.bayes), recipe.epig) | paper_methods(recipe)
+    recommended = recommended_methods(Automatic(recipe.bayes), recipe.epig)
+    looking = lookahead_methods(recommended["auto"], recommended["Random-per-person"])
+    return recommended | looking | paper_methods(recipe)
 
 
 def paper_methods(recipe: Recipe) -> dict[str, Method]:

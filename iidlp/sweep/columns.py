@@ -28,6 +28,8 @@ class Shown(NamedTuple):
 _KNOWN = (
     Shown("nll", "Test NLL", "lower"),
     Shown("excess_nll", "Excess test NLL", "lower"),
+    Shown("regret", "Regret", "lower"),
+    Shown("earnings", "Earnings", "higher"),
     # Only their means over seeds are bounds, so what matters is the error of the mean.
     Shown("spce", "sPCE lower bound in nats", "higher", "se"),
     Shown("snmc", "sNMC upper bound in nats", "higher", "se"),

@@ -5,8 +5,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
+import jax
+
 from iidlp.base import trees
-from iidlp.base.types import Weights
+from iidlp.base.types import Array, Key, Weights
 from iidlp.design.base import Policy
 from iidlp.design.method import Method
 from iidlp.host import plugins
@@ -20,8 +22,9 @@ from iidlp.paper.evaluator import LikelihoodEvaluator, published_evaluator
 from iidlp.population.model import Model
 from iidlp.population.networks.base import Network
 from iidlp.population.networks.mlp import MLP
-from iidlp.simulation.checkpoint import Metric
+from iidlp.simulation.checkpoint import Checkpoint, Metric
 from iidlp.simulation.evaluation import BayesEvaluator, Evaluator
+from iidlp.simulation.world import HeldOut, World
 from iidlp.sweep import arguments
 from iidlp.sweep.config import Config, Fields, is_argument
 
@@ -152,6 +155,20 @@ def metrics(names: Sequence[str], fields: Fields) -> dict[str, Metric]:
             raise ValueError(f"{name} is not a function (key, checkpoint)")
         found[name] = trees.as_pytree(metric)
     return found
+
+
+def decision_metrics(evaluator: Evaluator | None, world: World) -> dict[str, Metric]:
+    """The metric that gives `regret` and `earnings`, if the world has a decision to evaluate."""
+    found: dict[str, Metric] = collections.OrderedDict()
+    if isinstance(evaluator, BayesEvaluator) and world.test and world.test.problem:
+        found["iidlp:regret"] = jax.tree_util.Partial(_outcomes, evaluator)
+    return found
+
+
+def _outcomes(evaluator: Evaluator, key: Key, checkpoint: Checkpoint) -> dict[str, Array]:
+    scored = evaluator(key, checkpoint.history, cast(HeldOut, checkpoint.world.test))
+    outcomes = {"regret": scored.regret, "earnings": scored.earnings}
+    return {name: value for name, value in outcomes.items() if value is not None}
 
 
 def _made(name: str, plugin: object, kinds: tuple[type, ...], given: object) -> object:

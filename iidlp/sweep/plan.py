@@ -161,6 +161,7 @@ class _Point:
         metrics = parts.metrics(config.metrics, self.fields)
         unscored = example.test is None and not metrics and example.latents is not None
         contrasts = config.contrastive or _TASK_CONTRASTS * unscored
+        metrics = parts.decision_metrics(evaluator, example) | metrics
         origin = f" in {config.data}" if "data" in self.point else ""
         inputs = {"the library": VERSION, f"setting {place}{origin}": setting.source}
         if file:
@@ -238,9 +239,10 @@ def _with_options(method: Method, config: Config, world: World) -> Method:
     uncertain = method.inference is not None and Feature.UNCERTAINTY in method.inference.provides
     if config.optimise and world.space is None:
         raise ValueError("optimise needs a simulated world that has a space of designs")
-    if config.optimise and uncertain and world.space is not None and method.policy is None:
+    if config.optimise and uncertain and world.space is not None:
         per_person = not isinstance(method.selection, Rank | Alternation)
-        method = method.replace(search=Search(world.space, per_person))
+        search = Search(world.space, per_person)
+        method = method.within(world.space) if method.policy else method.replace(search=search)
     min_gain = config.min_gain if uncertain else 0
     if min_gain or config.budget:
         method = method.replace(stopping=Stopping(min_gain or None, config.budget or None))

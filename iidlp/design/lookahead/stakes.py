@@ -1,0 +1,76 @@
+"""What there is to lose by not knowing which of the posterior's draws is true."""
+
+import jax
+import jax.numpy as jnp
+
+from iidlp.base import blocks, trees
+from iidlp.base.types import Array, Design, Hidden, Key
+from iidlp.design.lookahead.signals import deviations
+from iidlp.design.period import Period
+from iidlp.design.problem import DecisionProblem
+from iidlp.information import predictive_gain
+from iidlp.models.behaviour import Behaviour
+
+_BYTES_PER_UTILITY = 16
+_TIE_BREAK = 1e-15  # Where the draws agree on every action, the least certain answer is the best.
+
+
+def served_sample(key: Key, period: Period, contexts: Array | None, count: int) -> Array:
+    """`count` contexts like `contexts`, or by default like those whom the model will serve.
+
+    Unless the outlook says who they are, they are its arrivals, or else everyone seen so far.
+    """
+    outlook, history = period.outlook, period.history
+    if contexts is not None or outlook.served is not None:
+        pool = trees.as_float(outlook.served if contexts is None else contexts)
+        weights = jnp.ones(len(pool))
+    elif outlook.arrivals is not None:
+        pool, weights = jax.lax.collapse(outlook.arrivals, 0, 2), outlook.expected.ravel()
+    else:
+        pool = jnp.concatenate([period.contexts, history.context])
+        weights = jnp.concatenate([period.present, history.mask])
+    if pool.shape[1:] != (features := period.contexts.shape[1],) or not len(pool):
+        raise ValueError(f"contexts must have shape [people, {features}], not {pool.shape}")
+    return pool[systematic(jax.random.uniform(key), weights, count)]
+
+
+def systematic(offset: Array | float, weights: Array, count: int) -> Array:
+    """Evenly spaced indices [count] in proportion to `weights`, from an offset between 0 and 1."""
+    totals = jnp.cumsum(weights)
+    places = jnp.searchsorted(totals, (jnp.arange(count) + offset) / count * totals[-1], "right")
+    return jnp.minimum(places, len(weights) - 1)
+
+
+def decision_stakes(problem: DecisionProblem, draws: Hidden) -> Array:
+    """The stakes [S, S] of a decision, for people like those with `draws` [M, S, ...].
+
+    One answer seldom changes the best action, so its plain value is often zero. This is its value
+    as the last part of a study that settles the matter. If the actions' utilities u are jointly
+    normal, an answer y adds ½ tr(E[∇² max u] Cov E[u | y]) to the expected maximum (Price, 1958).
+    By Stein's lemma that is ½ Σₐ Cov(E[uₐ | y], P(a is best | y)), which has no derivative and no
+    temperature. For a quadratic utility it is the plain value.
+    """
+    targets, count = trees.length(draws, "draws"), trees.length(draws, "draws", axis=1)
+    actions = trees.length(problem.actions, "actions")
+
+    def of_person(own: Hidden) -> tuple[Array, Array]:
+        utilities = problem.utilities(own)
+        best = utilities.argmax(0) == jnp.arange(actions)[:, None]
+        return deviations(utilities), deviations(trees.as_float(best))
+
+    worth, best = blocks.map_blocks(of_person, draws, _BYTES_PER_UTILITY * count * actions, None)
+    crossed = worth.reshape(-1, count).T @ best.reshape(-1, count) / (2 * targets)
+    people = 1 if problem.people is None else problem.people
+    return people * (crossed + crossed.T) / 2 + _TIE_BREAK * jnp.eye(count)
+
+
+def prediction_stakes(key: Key, behaviour: Behaviour, draws: Hidden, designs: Design) -> Array:
+    """The stakes [S, S] in nats, of predicting how people with `draws` [M, S, ...] answer `designs`.
+
+    An answer's value is then its expected predictive information gain, to second order.
+    """
+    tables = jax.vmap(lambda own, one: predictive_gain.answer_table(key, behaviour, own, one))(
+        draws, designs
+    )
+    rows = jax.lax.collapse(predictive_gain.contrasts(tables)[1], 0, 2)
+    return rows.T @ rows / (2 * len(tables))
