@@ -3,8 +3,8 @@
 python -m experiments.lookahead [--seeds=20] [--first_seed=0] [--worlds=a,b] [--workdir=DIR]
 
 Every rule of an experiment meets the same people, candidates and noise, gets the same number of
-answers, and is scored by the same learner. The loss of `profit` is the regret as a share of the most
-profit possible, averaged over its two decisions. That of `arrivals` is the excess negative
+answers, and is scored by the same learner. The loss of `profit` is the regret as a share of the
+most profit possible, averaged over its two decisions. That of `arrivals` is the excess negative
 log-likelihood. Finished runs are kept, so the command resumes, and processes can share a folder.
 """
 
@@ -31,10 +31,10 @@ from iidlp.host import files
 _PERIODS = 10
 _BUDGET_SHARE = 5  # In `arrivals`, one person in so many can be asked.
 _EXPERIMENTS = {"profit": ["pricing", "funds"], "arrivals": ["rollout"]}
-_EXTRA_WORLDS = ["plain_pricing", "plain_funds"]
+_EXTRA_WORLDS = ["plain_pricing", "plain_funds", "regions"]
 _USUAL_WORLDS = list(itertools.chain(*_EXPERIMENTS.values()))
 _FIRST_SEED = flags.DEFINE_integer("first_seed", 0, "The lowest seed.", lower_bound=0)
-_WORLDS = flags.DEFINE_list("worlds", _USUAL_WORLDS, f"Also {' and '.join(_EXTRA_WORLDS)}.")
+_WORLDS = flags.DEFINE_list("worlds", _USUAL_WORLDS, f"Also {', '.join(_EXTRA_WORLDS)}.")
 
 
 class Rule(NamedTuple):
@@ -91,7 +91,9 @@ _answer = compiling.jit(iidlp.World.answer)
 
 
 @compiling.jit
-def _loss(key: Key, model: iidlp.Model, history: iidlp.History, world: iidlp.World) -> tuple[Array, Array]:
+def _loss(
+    key: Key, model: iidlp.Model, history: iidlp.History, world: iidlp.World
+) -> tuple[Array, Array]:
     test = world.test
     metrics = iidlp.BayesEvaluator(model, iidlp.get_method("auto").inference)(key, history, test)
     if test.problem is None:
@@ -109,7 +111,9 @@ def runs(name: str, seed: int, folder: Path) -> list[dict[str, object]]:
             history = collect(method_key, model, rule, world)
             loss, status = _loss(fit_key, model, history, world)
             iidlp.raise_for_status(status)
-            files.write_text(path, json.dumps({"loss": float(loss), "answers": int(history.mask.sum())}))
+            files.write_text(
+                path, json.dumps({"loss": float(loss), "answers": int(history.mask.sum())})
+            )
         rows.append({"world": name, "rule": label, "seed": seed} | json.loads(path.read_text()))
     return rows
 

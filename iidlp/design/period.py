@@ -139,6 +139,11 @@ class Period(struct.PyTreeNode):
         return None if self.budget is None else jnp.maximum(self.budget - self.asked, 0)
 
     @property
+    def spent(self) -> Array | bool:
+        """Whether there is a budget, and none of it is left."""
+        return self.budget is not None and self.asked >= self.budget
+
+    @property
     def behaviour(self) -> Behaviour:
         """The model's behaviour."""
         return self.model.behaviour

@@ -12,11 +12,12 @@ from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.history import History
 
-_BYTES_PER_UTILITY = 16  # with the numbers that it is computed from
+BYTES_PER_UTILITY = 16
+"""The working memory for one utility, with the numbers that it is computed from."""
 
 
 class DecisionProblem(struct.PyTreeNode):
-    """Actions of which each person will get one, and what each is worth (Raiffa and Schlaifer, 1961).
+    """Actions of which each person will get one, and what each action is worth.
 
     `price_posting` and `portfolio_offer` build two common ones.
 
@@ -68,10 +69,10 @@ class DecisionProblem(struct.PyTreeNode):
         return trees.as_float(values)
 
     def best(self, draws: Draws) -> Array:
-        """The index [N] of each person's action of most expected utility, from draws [S, N, ...]."""
+        """The index [N] of each person's action of most mean utility over draws [S, N, ...]."""
         draws = trees.as_arrays(draws)
         one_draw = jax.eval_shape(self.utilities, trees.take(draws, 0))
-        total = blocks.sum_blocks(self.utilities, draws, _BYTES_PER_UTILITY * one_draw.size, None)
+        total = blocks.sum_blocks(self.utilities, draws, BYTES_PER_UTILITY * one_draw.size, None)
         return total.argmax(0)
 
     def regret(self, draws: Draws, truth: Hidden) -> Array:

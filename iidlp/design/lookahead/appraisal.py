@@ -5,10 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from iidlp.base import trees
+from iidlp.base import blocks, trees
 from iidlp.base.types import Array, Design, Hidden, Key
 from iidlp.design.lookahead.signals import products, signal_of, value_of
 from iidlp.design.problem import DecisionProblem
+from iidlp.information.estimate import PerPerson, for_person
 from iidlp.models.behaviour import Behaviour
 
 _COPIES = 4  # of a person's signals that are held while they are computed
@@ -60,6 +61,16 @@ class Appraiser(NamedTuple):
             return Appraisal(signal_of(*given), earned)
 
         return jax.vmap(one)(designs)
+
+    def of_cohort(self, people: Hidden, candidates: Design | PerPerson) -> Appraisal:
+        """Of the candidates of each of the people with draws [N, S, ...], as [N, D, ...]."""
+        seats = jnp.arange(trees.length(people, "draws"))
+        return blocks.map_blocks(
+            lambda one: self(one[0], for_person(candidates, one[1])),
+            (people, seats),
+            self.bytes_for(people, for_person(candidates, seats[0])),
+            None,
+        )
 
     def bytes_for(self, people: Hidden, designs: Design) -> int:
         """The working memory for one of the people with draws [N, S, ...]."""

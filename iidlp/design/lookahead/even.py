@@ -7,6 +7,7 @@ from iidlp.base import trees
 from iidlp.base.types import Array, Key, Tree
 from iidlp.design.base import Decision, Policy, adopt_functions
 from iidlp.design.greedy import ScoreAndSelect
+from iidlp.design.lookahead.pacing import rounded
 from iidlp.design.method import search_within
 from iidlp.design.period import Period
 from iidlp.design.search.space import Space
@@ -14,13 +15,6 @@ from iidlp.inference.base import Feature
 from iidlp.information.estimate import PerPerson
 from iidlp.models.history import History
 from iidlp.population.model import Model
-
-
-def even_quota(period: Period) -> Array:
-    """This period's equal share of the budget that is left, or without a budget every question."""
-    if (left := period.budget_left) is None:
-        return jnp.asarray(period.true_sizes.people * period.questions)
-    return jnp.round(left / period.outlook.periods_left).astype(jnp.int32)
 
 
 class EvenSpending(Policy):
@@ -32,8 +26,8 @@ class EvenSpending(Policy):
     Attributes:
         policy: Chooses their designs.
 
-    >>> auto, limit = iidlp.get_method("auto"), iidlp.Stopping(budget=200)
-    >>> method = iidlp.Method(auto.inference, policy=iidlp.EvenSpending(auto.chooser), stopping=limit)
+    >>> policy = iidlp.EvenSpending(iidlp.get_method("auto").chooser)
+    >>> method = iidlp.Method(iidlp.Bayes(), policy=policy, stopping=iidlp.Stopping(budget=200))
     """
 
     policy: Policy
@@ -73,10 +67,13 @@ class EvenSpending(Policy):
 
     def decide(self, key: Key, period: Period, state: Tree) -> Decision:
         """Its policy's decision, for the people who are drawn."""
-        lot_key, key = jax.random.split(key)
+        lot_key, rounding_key, key = jax.random.split(key, 3)
         (people, each), real = period.shape, period.true_sizes
         order = jnp.argsort(jnp.where(period.present, jax.random.uniform(lot_key, (people,)), 2))
-        quota = jnp.minimum(even_quota(period), real.people * each)
+        quota = jnp.asarray(real.people * each)
+        if (left := period.budget_left) is not None:
+            share = rounded(rounding_key, left / period.outlook.periods_left)
+            quota = jnp.minimum(share.astype(jnp.int32), quota)
         drawn = _reordered(period, order)
         if self.handles_padding:  # Those who were not drawn then count as padding.
             drawn = drawn.replace(sizes=real._replace(people=jnp.maximum(-(-quota // each), 1)))
@@ -92,7 +89,12 @@ class EvenSpending(Policy):
             (decision.scores, decision.estimate),
         )
         return decision.replace(
-            designs=designs, candidate=candidate, wanted=wanted, scores=scores, estimate=estimate
+            designs=designs,
+            candidate=candidate,
+            wanted=wanted,
+            stop=decision.stop | period.spent,
+            scores=scores,
+            estimate=estimate,
         )
 
 

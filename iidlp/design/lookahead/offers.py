@@ -33,8 +33,9 @@ def price_posting(
     Returns:
         A problem whose actions are pairs of an offer and its margin, in the order of `prices`.
 
-    >>> problem = iidlp.price_posting([8.0, 10.0], 4.0, behaviour=iidlp.posted_price.fix(sharpness=9))
-    >>> problem.utilities({"valuation": jnp.array([10.0])}).tolist()
+    >>> problem = iidlp.price_posting([8.0, 10.0], unit_cost=4.0)
+    >>> customer = {"valuation": jnp.array([10.0]), "sharpness": jnp.array([20.0])}
+    >>> problem.utilities(customer).round(3).tolist()
     [[4.0], [3.0]]
     """
     if (prices := trees.as_float(prices)).ndim != 1:

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from iidlp.base.types import Array, Scalar
+from iidlp.base.types import Array, Key, Scalar
 from iidlp.design.lookahead.appraisal import Appraisal
 from iidlp.design.lookahead.signals import covariance_of, precision_of
 
@@ -13,8 +13,14 @@ _BISECTIONS = 20
 _TINY = 1e-20
 
 
+def rounded(key: Key, quota: Array) -> Array:
+    """A whole number that is `quota` on average, so that a share below a half is not lost."""
+    whole = jnp.floor(quota)
+    return whole + (jax.random.uniform(key) < quota - whole)
+
+
 def allocate(
-    prospects: Appraisal, counts: Array, stakes: Array, known: Array, budget: Scalar, power=0.5, haste=1
+    prospects: Appraisal, counts: Array, stakes: Array, known: Array, budget: Scalar
 ) -> Array:
     """How many times [R] to ask each question, for the least loss at the end, net of earnings.
 
@@ -35,11 +41,11 @@ def allocate(
     def improve(_: int, shares: Array) -> Array:
         covariance = covariance_of(known + precision_of(signals, counts * shares))
         slopes = jnp.sum(signals @ (covariance @ stakes @ covariance) * signals, (1, 2))
-        worth = jnp.maximum(haste * relevance * slopes, _TINY) + gains
+        worth = jnp.maximum(relevance * slopes, _TINY) + gains
 
         def at(log_price: Array) -> Array:
             price = costs / worth + jnp.exp(log_price) * (worth.mean() / worth)
-            return jnp.minimum(shares * price**-power, 1)
+            return jnp.minimum(shares * jax.lax.rsqrt(price), 1)
 
         def bisect(step: int, log_price: Array) -> Array:
             lower = log_price - _PRICE_RANGE * 0.5**step

@@ -19,7 +19,7 @@ from iidlp.design.problem import DecisionProblem
 from iidlp.design.search.candidates import Search
 from iidlp.design.search.space import Space
 from iidlp.inference.base import Feature
-from iidlp.information.estimate import PerPerson, by_person, for_person, repeated
+from iidlp.information.estimate import PerPerson, by_person, repeated
 
 _EXAMPLES = 32  # designs that stand for candidates which are missing, or differ by person
 
@@ -33,7 +33,7 @@ class Lookahead(Policy):
     has a closed form, as in Bayesian L-optimal design (Chaloner and Verdinelli, 1995).
 
     Each period it plans how to share what is left of the `Stopping` budget between this cohort and
-    the outlook's later ones. It then spends this cohort's share on the most valuable questions, each
+    the outlook's later ones. It spends this cohort's share on the most valuable questions, each
     valued given the earlier picks and any pending questions. If answers earn or cost money, it asks
     none that is worth less than it costs. Otherwise, without a budget, it asks everyone.
 
@@ -55,7 +55,6 @@ class Lookahead(Policy):
     targets: int = static(512)
     planned: int = static(512)
     draws: int = static(256)
-    knobs: tuple = (0.5, 0.0, 1.0)
 
     needs = Feature.UNCERTAINTY
     handles_padding = True
@@ -76,7 +75,7 @@ class Lookahead(Policy):
 
     def decide(self, key: Key, period: Period, state: None) -> Decision:
         """The picks, with each question's value [D, N] as if it were the only one."""
-        draw_key, answer_key, served_key, search_key = jax.random.split(key, 4)
+        pick_key, served_key, search_key = jax.random.split(key, 3)
         problem = self.problem or period.outlook.problem
         served = stakes.served_sample(served_key, period, self.contexts, self.targets)
         period, status = self._searched(search_key, period, problem, served)
@@ -86,11 +85,13 @@ class Lookahead(Policy):
             )
         known = jax.lax.stop_gradient((period, problem, served))
         with jax.default_matmul_precision("highest"):
-            picks = self._picks(draw_key, answer_key, *known)
+            picks = self._picks(pick_key, *known)
         scores = jnp.where(period.present, picks.values, 0)
         decision = Decision.from_picks(period, picks.candidates)
         status |= decision.status | flag(~jnp.isfinite(scores), Status.NON_FINITE_SCORES)
-        return decision.replace(wanted=picks.wanted, status=status, scores=scores)
+        return decision.replace(
+            wanted=picks.wanted, stop=period.spent, status=status, scores=scores
+        )
 
     def _searched(
         self, key: Key, period: Period, problem: DecisionProblem | None, served: Array
@@ -106,42 +107,33 @@ class Lookahead(Policy):
         return period.offering(found), status
 
     def _picks(
-        self,
-        draw_key: Key,
-        key: Key,
-        period: Period,
-        problem: DecisionProblem | None,
-        served: Array,
+        self, key: Key, period: Period, problem: DecisionProblem | None, served: Array
     ) -> picking.Picks:
+        """Plans the rest of the study, and picks this cohort's share of it."""
+        draw_key, answer_key, pair_key, rounding_key = jax.random.split(key, 4)
         paid = problem is not None and problem.earnings is not None
         later, each = self._later(period, plans=paid or period.budget is not None)
         cohort, waiting, coming, targets = _draws(draw_key, period, later, served, self.draws)
-        appraiser = Appraiser(key, period.behaviour, problem)
+        appraiser = Appraiser(answer_key, period.behaviour, problem)
         if problem is None:
-            shuffled = jax.random.permutation(key, self.targets)
+            shuffled = jax.random.permutation(pair_key, self.targets)
             designs = trees.take(period.repeated_given(self.targets), shuffled)
-            at_stake = stakes.prediction_stakes(key, period.behaviour, targets, designs)
+            at_stake = stakes.prediction_stakes(answer_key, period.behaviour, targets, designs)
         else:
             at_stake = stakes.decision_stakes(problem, targets)
 
         known = _pending_precision(appraiser, period, waiting, len(at_stake))
-        quota = jnp.inf if period.budget is None else trees.as_float(period.budget_left)
+        quota = trees.as_float(jnp.inf if period.budget is None else period.budget_left)
         if len(later):
             everyone = jax.tree.map(lambda *both: jnp.concatenate(both), cohort, coming)
             counts = period.questions * jnp.append(period.present, jnp.full(len(later), each))
             prospects = _prospects(appraiser, period, everyone, at_stake)
-            plan = pacing.allocate(prospects, counts, at_stake, known, quota, self.knobs[0], jnp.where(jnp.arange(len(counts))<len(period.contexts),self.knobs[2],1))
-            quota = jnp.where(each > 0, jnp.round(plan[: len(period.contexts)].sum()), quota)
-            n = len(period.contexts)
-            known += signals.precision_of(prospects.signals[n:], self.knobs[1] * plan[n:])
-
-        def appraise(person: tuple[Hidden, Array]) -> Appraisal:
-            return appraiser(person[0], for_person(period.candidates, person[1]))
-
-        seats = jnp.arange(len(period.contexts))
-        item_bytes = appraiser.bytes_for(cohort, for_person(period.candidates, seats[0]))
+            share = pacing.allocate(prospects, counts, at_stake, known, quota)[: -len(later)].sum()
+            quota = jnp.where(
+                each > 0, jnp.minimum(pacing.rounded(rounding_key, share), quota), quota
+            )
         return picking.pick(
-            blocks.map_blocks(appraise, (cohort, seats), item_bytes, None),
+            appraiser.of_cohort(cohort, period.candidates),
             _open(period),
             at_stake,
             signals.covariance_of(known),

@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 
 from iidlp.base import blocks, trees
-from iidlp.base.types import Array, Design, Hidden, Key
+from iidlp.base.types import Array, Design, Hidden, Key, Scalar
 from iidlp.design.lookahead.signals import deviations
 from iidlp.design.period import Period
-from iidlp.design.problem import DecisionProblem
-from iidlp.information import predictive_gain
+from iidlp.design.problem import BYTES_PER_UTILITY, DecisionProblem
+from iidlp.information.predictive_gain import answer_table
 from iidlp.models.behaviour import Behaviour
 
-_BYTES_PER_UTILITY = 16
+_LEAST_PROBABILITY = 1e-6  # so that a draw which rules out an answer does not swamp the rest
 _TIE_BREAK = 1e-15  # Where the draws agree on every action, the least certain answer is the best.
 
 
@@ -58,19 +58,22 @@ def decision_stakes(problem: DecisionProblem, draws: Hidden) -> Array:
         best = utilities.argmax(0) == jnp.arange(actions)[:, None]
         return deviations(utilities), deviations(trees.as_float(best))
 
-    worth, best = blocks.map_blocks(of_person, draws, _BYTES_PER_UTILITY * count * actions, None)
-    crossed = worth.reshape(-1, count).T @ best.reshape(-1, count) / (2 * targets)
-    people = 1 if problem.people is None else problem.people
-    return people * (crossed + crossed.T) / 2 + _TIE_BREAK * jnp.eye(count)
+    worth, best = blocks.map_blocks(of_person, draws, BYTES_PER_UTILITY * count * actions, None)
+    return _stakes(worth, best, (1 if problem.people is None else problem.people) / targets)
 
 
 def prediction_stakes(key: Key, behaviour: Behaviour, draws: Hidden, designs: Design) -> Array:
-    """The stakes [S, S] in nats, of predicting how people with `draws` [M, S, ...] answer `designs`.
+    """The stakes [S, S] in nats, of predicting answers to `designs` [M, ...] by log loss.
 
-    An answer's value is then its expected predictive information gain, to second order.
+    The people have `draws` [M, S, ...]. It is `decision_stakes` where an action is a forecast: the
+    best under a draw is its own probabilities, and the utility is a logarithm.
     """
-    tables = jax.vmap(lambda own, one: predictive_gain.answer_table(key, behaviour, own, one))(
-        draws, designs
-    )
-    rows = jax.lax.collapse(predictive_gain.contrasts(tables)[1], 0, 2)
-    return rows.T @ rows / (2 * len(tables))
+    tables = jax.vmap(lambda own, one: answer_table(key, behaviour, own, one))(draws, designs)
+    logs = jnp.log(jnp.maximum(tables, _LEAST_PROBABILITY))
+    return _stakes(deviations(logs), deviations(tables), 1 / len(tables))
+
+
+def _stakes(worth: Array, best: Array, weight: Scalar) -> Array:
+    """Half the symmetric part of the sum of outer products of `worth` and `best` [M, A, S]."""
+    crossed = jax.lax.collapse(worth, 0, 2).T @ jax.lax.collapse(best, 0, 2)
+    return weight * (crossed + crossed.T) / 4 + _TIE_BREAK * jnp.eye(len(crossed))

@@ -1,18 +1,17 @@
 """The criterion of a study that serves a decision."""
 
 import jax
-import jax.numpy as jnp
 
 from iidlp.base import blocks, trees
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Hidden, Key
 from iidlp.design.base import Criterion
 from iidlp.design.lookahead import stakes
-from iidlp.design.lookahead.appraisal import Appraiser
+from iidlp.design.lookahead.appraisal import Appraisal, Appraiser
 from iidlp.design.period import Period
 from iidlp.design.problem import DecisionProblem
 from iidlp.inference.base import Feature
-from iidlp.information.estimate import by_person, for_person
+from iidlp.information.estimate import by_person
 
 
 class DecisionValue(Criterion):
@@ -23,13 +22,14 @@ class DecisionValue(Criterion):
     covariance between what it says of each action's utility, and of that action being the best.
     The value is for all of the problem's `people`, or for one, and includes expected `earnings`.
 
-    `Lookahead` uses the same value, and also chooses whom to ask.
+    `Lookahead` uses the same value, and also chooses whom to ask. Prefer it if there are earnings,
+    since `Complementary` would discount those as it does information.
 
     Attributes:
         problem: The decision. By default that of the period's `Outlook`.
         contexts: The people for whom it will be made [M, F]. By default the outlook's.
         respondents: Whether it will be made for each respondent instead, from their own answers.
-            That needs a model with random effects.
+            That is for a model with random effects.
         targets: How many of those people to average over.
         draws: The most posterior draws to use.
 
@@ -58,26 +58,23 @@ class DecisionValue(Criterion):
         if (problem := self.problem or period.outlook.problem) is None:
             raise ValueError("DecisionValue needs a problem, of its own or in the outlook")
         draw_key, answer_key, served_key = jax.random.split(key, 3)
-        people, shared = len(period.contexts), None
-        appraiser = Appraiser(answer_key, period.behaviour, problem)
-        if self.respondents:
-            draws, problem = period.draw(draw_key, self.draws), problem.replace(people=1.0)
-        else:
-            targets = min(self.targets, period.most_draws or self.targets)
-            served = stakes.served_sample(served_key, period, self.contexts, targets)
-            draws = period.draw.joined_by(served)(draw_key, self.draws)
-            shared = stakes.decision_stakes(
-                problem, trees.take(by_person(draws), slice(people, None))
+        belief, people = period.draw, len(period.contexts)
+        if not self.respondents:
+            count = min(self.targets, period.most_draws or self.targets)
+            belief = belief.joined_by(
+                stakes.served_sample(served_key, period, self.contexts, count)
             )
+        draws = by_person(belief(draw_key, self.draws))
+        cohort, targets = trees.take(draws, slice(people)), trees.take(draws, slice(people, None))
 
-        def score(person: tuple[Hidden, Array]) -> Array:
-            own, seat = person
-            at_stake = (
-                stakes.decision_stakes(problem, trees.take(own, None)) if shared is None else shared
-            )
-            appraisal = appraiser(own, for_person(period.candidates, seat))
-            return appraisal.values(at_stake)
+        def for_themselves(person: tuple[Appraisal, Hidden]) -> Array:
+            alone = problem.replace(people=1.0)
+            return person[0].values(stakes.decision_stakes(alone, trees.take(person[1], None)))
 
-        cohort = trees.take(by_person(draws), slice(people)), jnp.arange(people)
-        item_bytes = appraiser.bytes_for(cohort[0], for_person(period.candidates, jnp.int32(0)))
-        return blocks.map_blocks(score, cohort, item_bytes, None).T
+        with jax.default_matmul_precision("highest"):
+            appraiser = Appraiser(answer_key, period.behaviour, problem)
+            appraisals = appraiser.of_cohort(cohort, period.candidates)
+            if self.respondents:
+                return blocks.map_loops(for_themselves, (appraisals, cohort)).T
+            shared = stakes.decision_stakes(problem, targets)
+            return jax.vmap(lambda own: own.values(shared))(appraisals).T
