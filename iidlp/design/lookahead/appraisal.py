@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 
 from iidlp.base import blocks, trees
 from iidlp.base.types import Array, Design, Hidden, Key
@@ -45,7 +46,7 @@ class Appraisal(NamedTuple):
         return jnp.where(whole > 0, kept / jnp.where(whole > 0, whole, 1), 0).clip(_LEAST_SHARE, 1)
 
 
-class Appraiser(NamedTuple):
+class Appraiser(struct.PyTreeNode):
     """Appraises questions. The key seeds answers that cannot be enumerated."""
 
     key: Key

@@ -19,6 +19,7 @@ from iidlp.design.problem import DecisionProblem
 from iidlp.design.search.candidates import Search
 from iidlp.design.search.space import Space
 from iidlp.inference.base import Feature
+from iidlp.inference.posteriors import systematic
 from iidlp.information.estimate import PerPerson, by_person, repeated
 
 _EXAMPLES = 32  # designs that stand for candidates which are missing, or differ by person
@@ -151,7 +152,7 @@ class Lookahead(Policy):
             pool, counts = period.contexts, period.present * (outlook.periods_left - 1)
         else:
             pool, counts = jax.lax.collapse(outlook.arrivals, 0, 2), outlook.to_come.ravel()
-        return pool[stakes.systematic(0.5, counts, self.planned)], counts.sum() / self.planned
+        return pool[systematic(counts, self.planned, 0.5)], counts.sum() / self.planned
 
 
 def _draws(key: Key, period: Period, later: Array, served: Array, count: int) -> list[Hidden]:

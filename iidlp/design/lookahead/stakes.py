@@ -8,6 +8,7 @@ from iidlp.base.types import Array, Design, Hidden, Key, Scalar
 from iidlp.design.lookahead.signals import deviations
 from iidlp.design.period import Period
 from iidlp.design.problem import BYTES_PER_UTILITY, DecisionProblem
+from iidlp.inference.posteriors import systematic
 from iidlp.information.predictive_gain import answer_table
 from iidlp.models.behaviour import Behaviour
 
@@ -31,14 +32,7 @@ def served_sample(key: Key, period: Period, contexts: Array | None, count: int) 
         weights = jnp.concatenate([period.present, history.mask])
     if pool.shape[1:] != (features := period.contexts.shape[1],) or not len(pool):
         raise ValueError(f"contexts must have shape [people, {features}], not {pool.shape}")
-    return pool[systematic(jax.random.uniform(key), weights, count)]
-
-
-def systematic(offset: Array | float, weights: Array, count: int) -> Array:
-    """Evenly spaced indices [count] in proportion to `weights`, from an offset between 0 and 1."""
-    totals = jnp.cumsum(weights)
-    places = jnp.searchsorted(totals, (jnp.arange(count) + offset) / count * totals[-1], "right")
-    return jnp.minimum(places, len(weights) - 1)
+    return pool[systematic(weights, count, jax.random.uniform(key))]
 
 
 def decision_stakes(problem: DecisionProblem, draws: Hidden) -> Array:
