@@ -1,5 +1,6 @@
 """Designs that look ahead, against closed forms for small models."""
 
+import functools
 import itertools
 
 import jax
@@ -270,11 +271,16 @@ class Certain(iidlp.Learner):
         return fit, iidlp.FitInfo.of(0.0, 1)
 
 
+def takings(price, bought):
+    return price * bought - 1
+
+
 SHOP = iidlp.Model(iidlp.posted_price.fix(sharpness=50.0))
 LOOKING = iidlp.Method(Certain(), policy=SMALL)
 JUDGE = iidlp.BayesEvaluator(SHOP, Certain())
 
 
+@functools.partial(jax.jit, static_argnames="periods")
 def shop(key, periods):
     problem = iidlp.price_posting([9.0, 19.0], behaviour=SHOP.behaviour)
     return iidlp.simulate_world(
@@ -284,7 +290,7 @@ def shop(key, periods):
         arrivals=lambda key, count, period: jnp.zeros((count, 1)),
         served=lambda key, count: jnp.ones((count, 1)),
         offers=lambda key, count, period: jnp.array([5.0, 2.0])[:count],
-        problem=problem.replace(earnings=lambda price, bought: price * bought - 1, people=9),
+        problem=problem.replace(earnings=takings, people=9),
         periods=periods,
         people=3,
         candidates=2,

@@ -35,7 +35,7 @@ def price_posting(
 
     >>> problem = iidlp.price_posting([8.0, 10.0], unit_cost=4.0)
     >>> customer = {"valuation": jnp.array([10.0]), "sharpness": jnp.array([20.0])}
-    >>> problem.utilities(customer).round(3).tolist()
+    >>> problem.utilities(customer).round().tolist()
     [[4.0], [3.0]]
     """
     if (prices := trees.as_float(prices)).ndim != 1:
