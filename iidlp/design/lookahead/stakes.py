@@ -13,6 +13,7 @@ from iidlp.information.predictive_gain import answer_table
 from iidlp.models.behaviour import Behaviour
 
 _LEAST_PROBABILITY = 1e-6  # so that a draw which rules out an answer does not swamp the rest
+_JOINTLY = 100
 _TIE_BREAK = 1e-15  # Where the draws agree on every action, the least certain answer is the best.
 
 
@@ -61,10 +62,15 @@ def prediction_stakes(key: Key, behaviour: Behaviour, draws: Hidden, designs: De
 
     The people have `draws` [M, S, ...]. It is `decision_stakes` where an action is a forecast: the
     best under a draw is its own probabilities, and the utility is a logarithm.
+
+    Directions that any hundred answers would settle are discounted, as in `joint_epig`.
     """
     tables = jax.vmap(lambda own, one: answer_table(key, behaviour, own, one))(draws, designs)
     logs = jnp.log(jnp.maximum(tables, _LEAST_PROBABILITY))
-    return _stakes(deviations(logs), deviations(tables), 1 / len(tables))
+    each = _stakes(deviations(logs), deviations(tables), 1 / len(tables))
+    # Twice the stakes are about the precision that one such answer adds.
+    jointly = jnp.linalg.solve(jnp.eye(len(each)) + 2 * _JOINTLY * each, each)
+    return (jointly + jointly.T) / 2
 
 
 def _stakes(worth: Array, best: Array, weight: Scalar) -> Array:
