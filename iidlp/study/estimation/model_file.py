@@ -53,6 +53,8 @@ _FORMAT_1_PRIOR = Hierarchical(
         steepness_scale=0.7,
         centre_scale=0.7,
         sparsity=0.0,
+        unit_sparsity=0.0,
+        bend=1.0,
     ),
     tensors=Tensors(log_sd_scale=0.7, constant_sd=0.3),
     effects=RandomEffects(
