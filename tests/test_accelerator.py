@@ -3,13 +3,15 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
 import iidlp
-from iidlp.base import blocks, compiling
+from iidlp.base import blocks, compiling, hardware
 from iidlp.base.streams import Stream
 from iidlp.inference.mcmc.densities import RowDensity
+from iidlp.study.live import proposing
 from tests.helpers import KEY
 
 SHARP = iidlp.posted_price.fix(sharpness=2.0)
@@ -70,3 +72,21 @@ def test_known_people_are_drawn_within_a_budget(monkeypatch):
     use = jax.jit(draw).lower(contexts, history).compile().memory_analysis()
     # One layer's units for everyone at once would take 4000 * 256 * 16 * 4 bytes for each row.
     assert use.temp_size_in_bytes < 2**25
+
+
+def test_a_study_computes_on_the_cpu(tmp_path, monkeypatch):
+    places = []
+
+    def propose(*_):
+        places.append(hardware.on_cpu())
+        return proposing.Proposal([], None)
+
+    monkeypatch.setattr(proposing, "propose", propose)
+    live = iidlp.study.Study.create(
+        tmp_path / "study.db",
+        spec={"behaviour": "posted_price", "design": "price", "options": ["buy", "decline"]},
+        people=pd.DataFrame({"person": ["ann"]}),
+        questions=pd.DataFrame({"price": [5, 10, 20]}),
+    )
+    live.ask("ann")
+    assert (places, hardware.on_cpu()) == ([True], False)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from iidlp.base import trees
+from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Array, Tree
 
 CPU_MEMORY = 2 * 2**20
@@ -25,8 +26,7 @@ side_by_side = jax.make_user_context(1)
 def block_size(count: int, item_bytes: int, memory: int | None) -> int:
     """How many of `count` items to work on at once: at least one, and a divisor if one is near."""
     if memory is None:
-        on_cpu = jax.default_backend() == "cpu"
-        memory = CPU_MEMORY if on_cpu else ACCELERATOR_MEMORY // side_by_side.value
+        memory = CPU_MEMORY if on_cpu() else ACCELERATOR_MEMORY // side_by_side.value
     most = max(1, min(count, memory // max(item_bytes, 1)))
     # A remainder would compile the body a second time.
     return next((size for size in range(most, most // 2, -1) if count % size == 0), most)
@@ -54,7 +54,7 @@ def map_loops(function: Callable[[Tree], Tree], items: Tree, item_bytes: int = 0
 
     A batch waits for its slowest member, which on a CPU costs more than batching saves.
     """
-    if jax.default_backend() == "cpu":
+    if on_cpu():
         return jax.lax.map(function, items)
     return map_blocks(function, items, item_bytes, None)
 
@@ -64,7 +64,7 @@ def sum_axis(terms: Array, axis: int) -> Array:
 
     XLA's own reductions over a leading axis, and all that feeds them, do not use vector units.
     """
-    if jax.default_backend() != "cpu" or terms.dtype.kind != "f":
+    if not on_cpu() or terms.dtype.kind != "f":
         return terms.sum(axis)
     return jnp.tensordot(terms, jnp.ones(terms.shape[axis], terms.dtype), (axis, 0))
 
@@ -74,7 +74,7 @@ def computed_once(function: Callable[[], Tree]) -> Tree:
 
     That compiler ignores an optimisation barrier, but cannot fuse across a branch.
     """
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return function()
     nothing = functools.partial(jax.tree.map, jnp.zeros_like, jax.eval_shape(function))
     return jax.lax.cond(jax.lax.optimization_barrier(True), function, nothing)
@@ -91,7 +91,7 @@ stored.defjvp(lambda primals, tangents: (stored(*primals), *tangents))
 
 def largest(values: Array) -> Array:
     """The maximum of a vector. On a CPU it is folded first, since XLA's own takes one at a time."""
-    while jax.default_backend() == "cpu" and (count := len(values)) > 4 * _FOLDS:
+    while on_cpu() and (count := len(values)) > 4 * _FOLDS:
         size = -(-count // _FOLDS)
         parts = (values[min(part * size, count - size) :][:size] for part in range(_FOLDS))
         values = functools.reduce(jnp.maximum, parts)

@@ -20,6 +20,7 @@ import jax.extend.core
 import numpy as np
 from flax import struct
 
+from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Tree
 
 _P = ParamSpec("_P")
@@ -130,7 +131,7 @@ def _full_precision() -> contextlib.AbstractContextManager[None]:
 
     Their rounding reorders designs that are nearly tied, and swamps a long sum of log-likelihoods.
     """
-    if jax.default_backend() == "cpu" or jax.default_matmul_precision.value:
+    if on_cpu() or jax.default_matmul_precision.value:
         return contextlib.nullcontext()
     return jax.default_matmul_precision("highest")
 

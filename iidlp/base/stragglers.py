@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from iidlp.base import compiling, trees
+from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Array, Tree
 
 _T = TypeVar("_T")
@@ -24,7 +25,7 @@ def while_loop(unfinished: Callable[[_T], Array], step: Callable[[_T], _T], star
     On an accelerator, the members of a large batch that are still unfinished are gathered into a
     small one. Each member takes the same steps as it would alone.
     """
-    if jax.default_backend() == "cpu":
+    if on_cpu():
         return jax.lax.while_loop(unfinished, step, start)
     # A batching rule sees only arguments, so what the two functions close over must become those.
     (tested, test), (read, advance) = (compiling.opened(f, start) for f in (unfinished, step))

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Array, Tree
 
 _Entries: TypeAlias = np.ndarray[Any, np.dtype[np.object_]]
@@ -35,7 +36,7 @@ _COMBINERS: dict[str, Callable[[Array, Array], Array]] = {
 
 def unrolled(function: Callable[..., Tree]) -> Callable[..., Tree]:
     """The same function of pytrees of arrays, up to rounding."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return function
 
     def rewritten(*arguments: Tree) -> Tree:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from iidlp.base import blocks
+from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Answer, Array, Design, Hidden, Tree
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
@@ -22,8 +23,7 @@ def block_rows(history: History) -> int:
     A CPU skips the blocks that hold no answers. On an accelerator each such test is a wait for the
     host, which costs more than thousands of rows do.
     """
-    on_cpu = jax.default_backend() == "cpu"
-    return min(history.capacity, _CPU_ROWS if on_cpu else _ACCELERATOR_ROWS)
+    return min(history.capacity, _CPU_ROWS if on_cpu() else _ACCELERATOR_ROWS)
 
 
 def sum_answered(subtotal: Callable[[Array, Array], Tree], history: History) -> Tree:

@@ -7,6 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from iidlp.base import blocks, compiling, trees
+from iidlp.base.hardware import on_cpu
 from iidlp.base.streams import Stream
 from iidlp.base.types import Array, Tree
 from iidlp.inference.mcmc import chains as markov
@@ -167,11 +168,7 @@ class Run:
             return jax.device_get(_advance(self._stream, self._density, stretch, *own))
 
         # A CPU gives each chain a core, and an accelerator runs them as one batch.
-        parts = (
-            [slice(n, n + 1) for n in range(count)]
-            if jax.default_backend() == "cpu"
-            else [slice(count)]
-        )
+        parts = [slice(n, n + 1) for n in range(count)] if on_cpu() else [slice(count)]
         with compiling.threads(len(parts)) as pool:
             results = [advance(parts.pop(0))] if self._calls == 1 else []  # That one compiles.
             results += pool.map(advance, parts)

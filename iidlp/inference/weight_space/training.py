@@ -12,6 +12,7 @@ from flax import struct
 from jax.flatten_util import ravel_pytree
 
 from iidlp.base import trees
+from iidlp.base.hardware import on_cpu
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Key, Scalar, Tree
 from iidlp.inference.base import FitT, Learner
@@ -181,7 +182,7 @@ class Trainer:
         shared. All at once, every task would wait for the slowest.
         """
         total = len(tasks.order)
-        lanes = min(total, _CPU_LANES) if jax.default_backend() == "cpu" else total
+        lanes = min(total, _CPU_LANES) if on_cpu() else total
         if lanes == 1:
             return trees.take(self.train(trees.take(tasks, 0)), None)
         starts = jax.vmap(self._start)(tasks)

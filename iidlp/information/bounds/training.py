@@ -10,6 +10,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from iidlp.base import blocks, trees
+from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Array, Tree
 
 _BATCH, _STRIDE = 256, 263  # The stride is prime, so that batches differ from pass to pass.
@@ -90,7 +91,7 @@ def train(
 
 def in_blocks(function: Callable[[Tree], Array], data: Tree) -> Array:
     """A number [S] for each draw of `data` [..., S], in blocks that stay in a CPU's cache."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return function(data)
     firsts = jnp.arange(0, jax.tree.leaves(data)[0].shape[-1], _BLOCK)
     return jax.lax.map(lambda first: function(_columns(data, first, _BLOCK)), firsts).ravel()

@@ -9,6 +9,7 @@ from sqlite3 import Connection
 import jax
 import pandas as pd
 
+from iidlp.base.hardware import preferring_cpu
 from iidlp.base.types import Key
 from iidlp.host import files, plugins
 from iidlp.inference.predictive import require_level
@@ -70,6 +71,7 @@ class Study:
         self.path, self.rule = self._file.path, self._file.settings.rule
 
     @classmethod
+    @preferring_cpu()
     def create(
         cls,
         path: str | Path,
@@ -256,6 +258,7 @@ class Study:
         _, estimate = self._respondents(fitted, level)
         return estimate()
 
+    @preferring_cpu()
     def report(self, level: float = 0.9, *, allow_unreliable: bool = False) -> Report:
         """What the answers say of the population of this study's people, after a `refit`.
 
@@ -287,6 +290,7 @@ class Study:
         with self._file.reading() as connection:
             answered, people = ledger.answered(connection), _everyone(connection)
 
+        @preferring_cpu()
         def estimate() -> pd.DataFrame:
             own = stored.answers_of(fitted.encoding, answered, list(people)) if answered else None
             contexts = stored.encode(fitted.encoding, list(people.values()))
@@ -296,6 +300,7 @@ class Study:
 
         return list(people.values()), estimate
 
+    @preferring_cpu()
     def _refit(self, effort: int | None = None) -> None:
         first = self._load(self._file.first)
         effort = with_effort(first.spec, effort).effort
@@ -314,6 +319,7 @@ class Study:
                 raise self._file.replaced()
             ledger.add_fit(connection, saved, last, len(asks), fitted.reliable, effort)
 
+    @preferring_cpu()
     def _propose(
         self, given: Mapping[str, str | None], request: Request, *, reuse: bool = False
     ) -> list[Ask]:
@@ -407,6 +413,7 @@ class Study:
         with self._file.reading() as connection:
             return Candidates.of(ledger.questions(connection))
 
+    @preferring_cpu()
     def _load_fit(self, fit: FitRecord) -> FittedModel:
         content, name = self._file.saved(fit)
         return from_arrays(files.unpack_arrays(io.BytesIO(content), name), name, self._trust)

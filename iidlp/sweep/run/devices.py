@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Compiled
 
 from iidlp.base import blocks, compiling, trees
+from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Array, Tree
 from iidlp.sweep.run import memory
 
@@ -53,13 +54,13 @@ class Placement:
     @property
     def workers(self) -> int:
         """How many batches to work on at once."""
-        lone_cpu = jax.default_backend() == "cpu" and jax.local_device_count() == 1
+        lone_cpu = on_cpu() and jax.local_device_count() == 1
         room = max(memory.limit() // _BYTES_PER_WORKER, 1)
         return self.jobs or (min(joblib.cpu_count(), room) if lone_cpu else 1)
 
     def batch_size(self, alike: int) -> int:
         """The runs in each batch, when `alike` runs can share a program and memory allows."""
-        usual = 1 if jax.default_backend() == "cpu" else _MOST_PER_DEVICE
+        usual = 1 if on_cpu() else _MOST_PER_DEVICE
         return _even_size(alike, self.batch or usual)
 
 

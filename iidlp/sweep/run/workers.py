@@ -18,6 +18,7 @@ from typing import TypeVar, cast
 
 import jax
 
+from iidlp.base.hardware import on_cpu
 from iidlp.sweep.run import memory
 
 _LONG = 8  # batches for each worker, from which processes repay their start
@@ -52,7 +53,7 @@ def start(count: int, batches: int) -> concurrent.futures.Executor:
 
 def _room() -> int:
     """How many processes there is memory for. They could not share an accelerator."""
-    if sys.platform != "linux" or jax.default_backend() != "cpu":
+    if sys.platform != "linux" or not on_cpu():
         return 0
     return memory.limit() // _BYTES_PER_PROCESS
 
