@@ -31,7 +31,7 @@ from iidlp.host import files
 _PERIODS = 10
 _BUDGET_SHARE = 5  # In `arrivals`, one person in so many can be asked.
 _EXPERIMENTS = {"profit": ["pricing", "funds"], "arrivals": ["rollout"]}
-_EXTRA_WORLDS = ["plain_pricing", "plain_funds", "regions"]
+_EXTRA_WORLDS = ["plain_pricing", "plain_funds"]
 _USUAL_WORLDS = list(itertools.chain(*_EXPERIMENTS.values()))
 _FIRST_SEED = flags.DEFINE_integer("first_seed", 0, "The lowest seed.", lower_bound=0)
 _WORLDS = flags.DEFINE_list("worlds", _USUAL_WORLDS, f"Also {', '.join(_EXTRA_WORLDS)}.")

@@ -4,8 +4,7 @@ In each, tastes depend on customers' covariates through a function that is drawn
 
 `pricing` and `funds` are surveys that cover a product range, after which one decision is made for
 each customer. `plain_pricing` and `plain_funds` make the same decisions after a survey that asks
-about nothing else. `rollout` has drifting arrivals, and in `regions` they come from one market
-after another.
+about nothing else. `rollout` has drifting arrivals.
 """
 
 import functools
@@ -38,8 +37,6 @@ _SHELF = np.array([[3.0, 2.0], [4.5, 3.5], [6.0, 5.5], [7.0, 7.5], [8.0, 10.0]])
 _FEES = np.array([0.4, 0.55, 0.7, 0.85, 1.0])
 _LABELS = 3  # that a fund on the market may have: sustainable, home market, actively managed
 _LABELLED = 0.35  # the share of funds with each
-
-_MARKETS = np.array([0.05, 0.1, 0.25, 0.6])  # each region's share of all customers
 
 subscription = iidlp.wtp_logit(
     "price", basic=iidlp.real, extras=iidlp.Parameter(iidlp.real, 3), price=iidlp.negative
@@ -229,46 +226,6 @@ def rollout(key: Key, periods: int) -> iidlp.World:
         truth=truth,
         arrivals=arrivals,
         served=lambda key, count: arrivals(key, count, jnp.asarray(periods - 1)),
-        offers=functools.partial(_funds, 0),
-        periods=periods,
-        people=100,
-    )
-
-
-@_compiled
-def regions(key: Key, periods: int) -> iidlp.World:
-    """A platform opens in four regions in turn, the smallest first, and will then serve them all.
-
-    There are 100 arrivals a period, with 4 covariates and an indicator for each region. Half of the
-    variance in risk aversion is a function of the covariates that is a region's own.
-    """
-    truth_key, local_key, key = jax.random.split(key, 3)
-
-    def living_in(key: Key, places: Array) -> Array:
-        covariates = jax.random.normal(key, (len(places), _SURVEY_FEATURES))
-        return jnp.hstack([covariates, jax.nn.one_hot(places, len(_MARKETS))])
-
-    def served(key: Key, count: int) -> Array:
-        place_key, key = jax.random.split(key)
-        return living_in(key, jax.random.choice(place_key, len(_MARKETS), (count,), p=_MARKETS))
-
-    def truth(_: Key | None, contexts: Array) -> Hidden:
-        covariates, places = jnp.split(contexts, [_SURVEY_FEATURES], 1)
-        rationality, shared = _tastes(truth_key, 2, covariates)
-        local = jnp.sum(_tastes(local_key, len(_MARKETS), covariates) * places.T, 0)
-        return {
-            "rationality": 0.9 * jnp.exp(0.2 * rationality),
-            "risk_aversion": 0.9 + 0.4 * (shared + local) / 2**0.5,
-        }
-
-    return iidlp.simulate_world(
-        key,
-        iidlp.mean_variance,
-        truth=truth,
-        arrivals=lambda key, count, now: living_in(
-            key, jnp.full(count, now * len(_MARKETS) // periods)
-        ),
-        served=served,
         offers=functools.partial(_funds, 0),
         periods=periods,
         people=100,
