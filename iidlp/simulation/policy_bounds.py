@@ -21,7 +21,7 @@ from iidlp.inference.posteriors import Posterior
 from iidlp.information import cohort, estimate
 from iidlp.information.estimate import Bounds, Estimate
 from iidlp.models import answers
-from iidlp.models.history import History, person_numbers
+from iidlp.models.history import History
 from iidlp.population.model import Model
 from iidlp.simulation import contrasts, experiment, truths
 from iidlp.simulation.contrasts import Contrast
@@ -106,7 +106,7 @@ def score_policy(
 
     Both are differentiable in the candidates and in a policy's own parameters: through the answers
     if those are continuous, and by the score function otherwise. Which candidate is picked is held
-    fixed.
+    fixed, and so is whether an answer is censored: `train_policy` allows for that too.
 
     Args:
         key: Seeds everything.
@@ -144,17 +144,7 @@ def score_policy(
     """
     if min(rollouts, contrastive) < 1:
         raise ValueError(f"rollouts and contrastive must be positive: {rollouts}, {contrastive}")
-    if (contexts is None) == (periods is None):
-        raise ValueError("give either contexts [periods, people, features], or the periods")
-    candidates = trees.as_arrays(candidates)
-    if periods is not None:
-        world = truths.one_participant(model, periods, candidates, space)
-    else:
-        if (contexts := trees.as_float(contexts)).ndim != 3:
-            raise ValueError(f"contexts must be [periods, people, features], not {contexts.shape}")
-        if people is not None and (people := person_numbers(people)).shape != contexts.shape[:2]:
-            raise ValueError(f"people must have shape {contexts.shape[:2]}, not {people.shape}")
-        world = truths.unpeopled(model, contexts, candidates, space, people)
+    world = truths.stated(model, periods, contexts, trees.as_arrays(candidates), space, people)
     world, method = truths.with_prior(world, model, prior), Method.of(method)
     score = _score(key, model, method, world, rollouts, contrastive, questions, adaptive)
     if trees.is_known(status := score.rollouts.status) and (faulty := np.count_nonzero(status)):

@@ -9,6 +9,7 @@ from iidlp.base.types import Array, Design, Hidden, Key
 from iidlp.design.search.space import Space
 from iidlp.inference.posteriors import Posterior
 from iidlp.information.estimate import repeated
+from iidlp.models.history import person_numbers
 from iidlp.population.base import EXAMPLE_DESIGNS, Population
 from iidlp.population.model import Model
 from iidlp.simulation.world import Simulated, TruthPrior, World
@@ -48,6 +49,28 @@ def one_participant(
     """`unpeopled` for one person without context, with `candidates` [D, ...] throughout."""
     offers = jax.tree.map(lambda leaf: leaf[None].repeat(periods, 0), candidates)
     return unpeopled(model, jnp.zeros((periods, 1, 0)), offers, space, jnp.zeros((periods, 1), int))
+
+
+def stated(
+    model: Model,
+    periods: int | None,
+    contexts: Array | None,
+    candidates: Design | None,
+    space: Space | None,
+    people: Array | None,
+) -> World:
+    """`one_participant` or `unpeopled`, whichever a caller's arguments state. It checks them."""
+    if (contexts is None) == (periods is None):
+        raise ValueError("give either contexts [periods, people, features], or the periods")
+    if periods is not None:
+        if periods < 1:
+            raise ValueError(f"periods must be positive, not {periods}")
+        return one_participant(model, periods, candidates, space)
+    if (contexts := trees.as_float(contexts)).ndim != 3 or 0 in contexts.shape[:2]:
+        raise ValueError(f"contexts must be [periods, people, features], not {contexts.shape}")
+    if people is not None and (people := person_numbers(people)).shape != contexts.shape[:2]:
+        raise ValueError(f"people must have shape {contexts.shape[:2]}, not {people.shape}")
+    return unpeopled(model, contexts, candidates, space, people)
 
 
 def with_prior(world: World, model: Model, prior: TruthPrior | Posterior | None = None) -> World:

@@ -67,7 +67,7 @@ class Space(struct.PyTreeNode):
     @property
     def resolution(self) -> Array:
         """The width [V] in the unit cube of one value of each number: zero if it is continuous."""
-        low, high, whole = self._bounds
+        low, high, whole = self.bounds
         return jnp.where(whole, 1 / (high - low), 0)
 
     def design(self, point: Array) -> Design:
@@ -76,7 +76,7 @@ class Space(struct.PyTreeNode):
         An infinite range is covered from a hundred-millionth to a hundred million from its end, or
         to 3,000 from zero if it has none.
         """
-        (low, high, whole), inner = self._bounds, point.clip(_NEAREST, 1 - _NEAREST)
+        (low, high, whole), inner = self.bounds, point.clip(_NEAREST, 1 - _NEAREST)
         start, end = (jnp.where(jnp.isinf(bound), 0, bound) for bound in (low, high))
         odds = (inner / (1 - inner)) ** 2
         values = jnp.select(
@@ -94,7 +94,7 @@ class Space(struct.PyTreeNode):
 
     def point(self, design: Design) -> Array:
         """The inverse of `design`. One that is out of bounds gets the nearest point."""
-        low, high, whole = self._bounds
+        low, high, whole = self.bounds
         values = jnp.clip(ravel_pytree(_floats(design))[0] + whole / 2, low, high)
         rising, falling = jnp.sqrt(values - low), jnp.sqrt(high - values)
         return jnp.select(
@@ -122,7 +122,7 @@ class Space(struct.PyTreeNode):
         return jax.vmap(one)(trees.numbered_keys(key, count))
 
     @property
-    def _bounds(self) -> tuple[Array, Array, Array]:
+    def bounds(self) -> tuple[Array, Array, Array]:
         """The ends [V], and which numbers are whole. Those reach to just below their upper end."""
         lower, upper = _floats((self.lower, self.upper))
         if jax.tree.map(jnp.shape, lower) != jax.tree.map(jnp.shape, upper):

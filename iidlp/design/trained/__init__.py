@@ -1,0 +1,1 @@
+"""Policies that are trained in advance: their coordinates, network and use in the loop."""

@@ -1,0 +1,1 @@
+"""Training a policy, or a fixed design, on simulated experiments."""
