@@ -19,12 +19,12 @@ from matplotlib import figure
 
 import iidlp
 from experiments import launch
-from iidlp.base import compiling
-from iidlp.base.types import Key, Tree
+from experiments.task_rollouts import collect, save
+from iidlp.base.types import Tree
 from iidlp.base.version import VERSION
 from iidlp.cli import runtime
 from iidlp.host import files
-from iidlp.simulation import experiment, policy_bounds, tasks
+from iidlp.simulation import policy_bounds, tasks
 
 _DEFAULT = "auto"
 _TASKS = flags.DEFINE_list("tasks", list(tasks.STANDARD), "Which to run.")
@@ -54,20 +54,11 @@ def method_of(name: str, space: iidlp.Space) -> iidlp.Method:
     return known[name]
 
 
-@compiling.jit
-def _collect(key: Key, task: iidlp.Task, method: iidlp.Method) -> Tree:
-    world_key, method_key = jax.random.split(key)
-    world = task.world(world_key)
-    run = iidlp.run_experiment(method_key, task.model, method, world)
-    return world, run.history, run.status, experiment.unmixed(run.diagnostics, None).sum()
-
-
 def rollout(name: str, method: iidlp.Method, number: int) -> dict[str, Tree]:
     """One experiment, and its terms of the bounds [T]."""
-    key, rival_key = jax.random.split(jax.random.key(number))
     began = time.process_time()
-    world, history, status, lost = jax.block_until_ready(
-        _collect(key, iidlp.standard_task(name), method)
+    world, history, status, lost, rival_key = jax.block_until_ready(
+        collect(number, iidlp.standard_task(name), method)
     )
     seconds = time.process_time() - began
     iidlp.raise_for_status(status)
@@ -95,16 +86,11 @@ def rollouts(name: str, method_name: str, folder: Path) -> dict[str, np.ndarray]
         numbers = range(first, min(first + _BATCH, _ROLLOUTS.value))
         path = folder / VERSION / f"{name}.{method_name}.{numbers[0]}-{numbers[-1]}.npz"
         if not path.exists():
-            _collect(jax.random.key(0), iidlp.standard_task(name), method)[2].block_until_ready()
+            collect(0, iidlp.standard_task(name), method).status.block_until_ready()
             rows = [rollout(name, method, number) for number in numbers]
-            _save(path, {key: np.stack([row[key] for row in rows]) for key in rows[0]})
+            save(path, {key: np.stack([row[key] for row in rows]) for key in rows[0]})
         batches.append(files.read_arrays(path))
     return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
-
-
-def _save(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    with files.replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays)
 
 
 def _row(found: dict[str, np.ndarray]) -> dict[str, float]:
@@ -151,7 +137,7 @@ def main(argv: list[str]) -> None:
     results = {(t, m): rollouts(t, m, folder) for t in _TASKS.value for m in _METHODS.value}
     for name in _TASKS.value if _DEFAULT in _METHODS.value else ():
         found = results[name, _DEFAULT]
-        _save(folder / f"{name}.npz", {k: found[k] for k in ("truth", "designs", "answers")})
+        save(folder / f"{name}.npz", {k: found[k] for k in ("truth", "designs", "answers")})
     table = pd.DataFrame([{"task": t, "method": m} | _row(one) for (t, m), one in results.items()])
     files.write_text(folder / "results.csv", table.iloc[:, :6].to_csv(index=False))
     _plot(results, folder / "information.png")

@@ -26,14 +26,14 @@ class Standard(NamedTuple):
     scale: Array
 
     @classmethod
-    def of(cls, examples: Array) -> "Standard":
+    def of(cls, examples: Array | np.ndarray) -> "Standard":
         """From `examples` [M, numbers], by their quartiles where those differ."""
         low, centre, high = np.quantile(values := np.asarray(examples), [0.25, 0.5, 0.75], axis=0)
         scale = np.where(low < high, (high - low) / _QUARTILES_APART, values.std(0))
         return cls(trees.as_float(centre), trees.as_float(np.where(scale > 0, scale, 1)))
 
     def __call__(self, values: Array) -> Array:
-        """`values` [numbers], standardised."""
+        """`values` [..., numbers], standardised."""
         return (values - self.centre) / self.scale
 
 
@@ -72,7 +72,7 @@ class Coordinates(struct.PyTreeNode):
         found = cls(low, high, whole, Standard.of(examples[allowed]))
         if not has_constraints(space):
             return found
-        inside = jax.vmap(found.standard)(examples[allowed])
+        inside = found.standard(examples[allowed])
         anchor = inside[np.argmin(np.square(inside).sum(1))]
         return found.replace(space=space.replace(random=None), anchor=anchor)
 

@@ -10,6 +10,7 @@ fixed design is the plan alone.
 Arrays have their M rows or people on the last axis, where a CPU vectorises.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -52,7 +53,9 @@ class Sizes(NamedTuple):
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Those of the weights."""
         width, each = self.width, self.questions
-        plan = {"plan": (self.periods, self.cohort, each * self.numbers)}
+        plan: dict[str, tuple[int, ...]] = {
+            "plan": (self.periods, self.cohort, each * self.numbers)
+        }
         if not width:
             return plan
         return plan | {
@@ -92,7 +95,8 @@ def emit(
     Args:
         layers: The weights.
         sizes: Theirs.
-        period, seat: [N], each person's place in the plan.
+        period: [N], each person's in the plan.
+        seat: [N], and their place in that period's cohort.
         totals: Those of everyone's rows [S, 1, B], and if `personal` of each one's own [S, N, B].
         contexts: The people's, standardised [F, N, 1].
     """
@@ -108,11 +112,11 @@ def emit(
     outputs = _affine(layers["design"], units).reshape(sizes.questions, -1, *shape)
     step, length, logits = jnp.split(outputs, [sizes.numbers, 2 * sizes.numbers], 1)
     shares = jnp.exp(_limited(logits))
-    pairs = list(zip(jnp.unstack(shares, axis=1), _joined(landmarks, shape), strict=True))
-    start = sum(share[:, None] * mark for share, mark in pairs) / sum(s for s, _ in pairs)[:, None]
-    return start + _LONGEST_STEP / (1 + (_LONGEST_STEP - 1) * jnp.exp(-_limited(length))) * (
-        plan + step
-    )
+    total, mixed = jnp.zeros(()), jnp.zeros(())
+    for share, mark in zip(jnp.unstack(shares, axis=1), _joined(landmarks, shape), strict=True):
+        total, mixed = total + share[:, None], mixed + share[:, None] * mark
+    stretch = _LONGEST_STEP / (1 + (_LONGEST_STEP - 1) * jnp.exp(-_limited(length)))
+    return mixed / total + stretch * (plan + step)
 
 
 def _read(sizes: Sizes, totals: Array) -> tuple[Array, Array]:
@@ -126,7 +130,7 @@ def _read(sizes: Sizes, totals: Array) -> tuple[Array, Array]:
     return jnp.concatenate(parts), means[:, : sizes.numbers]
 
 
-def _joined(parts: list[Array], shape: tuple[int, int]) -> Array:
+def _joined(parts: Sequence[Array], shape: tuple[int, int]) -> Array:
     return jnp.concatenate([jnp.broadcast_to(one, (*one.shape[:-2], *shape)) for one in parts])
 
 

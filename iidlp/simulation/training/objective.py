@@ -78,7 +78,8 @@ def _listed(behaviour: Behaviour, rivals: Rivals, rows: Rows) -> tuple[Array, Ar
     def table(hidden: Hidden, design: Design, answer: Answer) -> tuple[list[Array], Array, Array]:
         parts, entropy = answers.probabilities_and_entropy(behaviour(hidden, design))
         chances = [chance for part in parts for chance in part]
-        return chances, entropy, sum(jnp.where(answer == k, p, 0) for k, p in enumerate(chances))
+        given = (jnp.where(answer == option, one, 0) for option, one in enumerate(chances))
+        return chances, entropy, functools.reduce(jnp.add, given)
 
     def update(weights: Array, contrasts: Hidden, row: Rows) -> tuple[Array, tuple[Array, Array]]:
         chances, entropy, given = _under(contrasts, table, row)

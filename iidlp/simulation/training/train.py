@@ -97,7 +97,7 @@ def train_policy(
     key: Key,
     model: Model,
     space: Space,
-    training: PolicyTraining = PolicyTraining(),  # noqa: B008
+    training: PolicyTraining = PolicyTraining(),
     *,
     periods: int | None = None,
     contexts: Array | Arrivals | None = None,
@@ -151,7 +151,7 @@ def optimise_fixed_design(
     key: Key,
     model: Model,
     space: Space,
-    training: PolicyTraining = PolicyTraining(),  # noqa: B008
+    training: PolicyTraining = PolicyTraining(),
     *,
     periods: int | None = None,
     contexts: Array | Arrivals | None = None,
@@ -165,9 +165,16 @@ def optimise_fixed_design(
     It is `train_policy` without the network, and so is the gradient method of Foster et al. (2020).
 
     Args:
-        key, model, space, training, periods, contexts, people, questions, prior: As for
-            `train_policy`. Designs suit each person if `contexts` is an array, and otherwise
-            whoever may take their place.
+        key: Seeds everything.
+        model: People answer by its behaviour.
+        space: The designs that may be shown. It may have no categorical attribute.
+        training: The effort and the settings.
+        periods: T, for one participant without a context who answers throughout.
+        contexts: In its place, who arrives [T, N, F], and the designs then suit each of them. Or
+            `contexts(key)` draws them, and the designs suit whoever comes.
+        people: The respondents' numbers [T, N], if they return.
+        questions: Q, the questions for each person in a period.
+        prior: What truths are drawn from, as for `score_policy`. By default the model's own.
         restarts: From how many random designs to start. The best result is kept.
 
     Returns:
