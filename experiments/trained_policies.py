@@ -9,6 +9,7 @@ process's CPU time with compilation. Those of a design are measured anew by ever
 
 import dataclasses
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ import iidlp
 from experiments import launch
 from experiments.task_rollouts import collect, save
 from iidlp.base import compiling, trees
-from iidlp.base.types import Array
+from iidlp.base.types import Array, Tree
 from iidlp.base.version import VERSION
 from iidlp.cli import runtime
 from iidlp.host import files
@@ -97,7 +98,7 @@ def scored(name: str, policy: iidlp.Policy, path: Path) -> np.ndarray:
     return files.read_arrays(path)["terms"]
 
 
-def timed(name: str, policy: iidlp.Policy) -> np.ndarray:
+def timed(name: str, policy: iidlp.Policy, propose: Callable[..., Tree]) -> np.ndarray:
     """The median CPU seconds of `propose` and of `observe`, called from Python as in a study."""
     task, key = iidlp.standard_task(name), jax.random.key(0)
     history = iidlp.empty_history(task.model, design=task.space.lower)
@@ -106,7 +107,7 @@ def timed(name: str, policy: iidlp.Policy) -> np.ndarray:
         state = start
         for answer in np.asarray(collect(number, task, policy).history.answer):
             began = time.process_time()
-            state, question, _ = iidlp.propose(key, state)
+            state, question, _ = propose(key, state)
             np.asarray(question.design)
             asked = time.process_time()
             state = iidlp.observe(state, question, [answer])
@@ -123,7 +124,7 @@ def _rows(name: str, folder: Path) -> list[dict[str, object]]:
     best_fixed = max((one[0] for rule, one in terms.items() if rule != _TRAINED), key=np.mean)
     rows = []
     for rule, (policy, seconds) in policies.items():
-        (lower, upper), (propose, observe) = terms[rule], timed(name, policy)
+        (lower, upper), (propose, observe) = terms[rule], timed(name, policy, iidlp.propose)
         rows.append(
             {
                 "task": name,
@@ -135,6 +136,7 @@ def _rows(name: str, folder: Path) -> list[dict[str, object]]:
                 "paired_error": pd.Series(lower - best_fixed).sem(),
                 "training_seconds": seconds,
                 "propose_ms": 1000 * propose,
+                "jitted_propose_ms": 1000 * timed(name, policy, jax.jit(iidlp.propose))[0],
                 "observe_ms": 1000 * observe,
             }
         )

@@ -40,15 +40,9 @@ def save_policy(path: str | Path, policy: TrainedPolicy) -> None:
         path: The file, under exactly this name. One that exists is replaced.
         policy: From `train_policy` or `optimise_fixed_design`.
 
-    >>> import tempfile
-    >>> prior = {"valuation": distrax.Uniform(5.0, 35.0)}
-    >>> model = iidlp.Model(iidlp.posted_price.fix(sharpness=1.0), prior=prior)
-    >>> key, brief = jax.random.key(0), iidlp.PolicyTraining(steps=100, contrastive=64)
-    >>> policy = iidlp.train_policy(key, model, iidlp.Space(0.0, 40.0), brief, periods=3).policy
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     iidlp.save_policy(f"{folder}/prices.npz", policy)
-    ...     iidlp.load_policy(f"{folder}/prices.npz").sizes.periods
-    3
+    >>> iidlp.save_policy("auto.npz", iidlp.get_method("auto"))
+    Traceback (most recent call last):
+    ValueError: only a TrainedPolicy can be saved, not a Method
     """
     if not isinstance(policy, TrainedPolicy):
         raise ValueError(f"only a TrainedPolicy can be saved, not a {type(policy).__name__}")

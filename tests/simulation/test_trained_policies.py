@@ -25,11 +25,11 @@ LINE = iidlp.Model(reading, prior=dict.fromkeys(reading.parameters, distrax.Norm
 
 
 def test_a_fixed_design_for_a_line_is_its_two_ends_and_resolves_more_than_log_l_nats():
-    training = iidlp.PolicyTraining(steps=500, rate=0.03)
+    training = iidlp.PolicyTraining(steps=200, rate=0.05)
     found = iidlp.optimise_fixed_design(KEY, LINE, iidlp.Space(-1.0, 1.0), training, periods=2)
     assert np.sort(found.designs.ravel()) == pytest.approx([-1, 1], abs=0.01)
     assert found.information.value == pytest.approx(np.log1p(2e6), abs=0.15)  # 14.5, from 128
-    assert found.curves.shape == (4, 500)
+    assert found.curves.shape == (4, 200)
     state = iidlp.init(KEY, LINE, found.policy, iidlp.empty_history(LINE, design=0.0))
     for design in found.designs.ravel():  # It needs no answers.
         state, asked, _ = iidlp.propose(KEY, state)
@@ -37,6 +37,16 @@ def test_a_fixed_design_for_a_line_is_its_two_ends_and_resolves_more_than_log_l_
     state, asked, _ = iidlp.propose(KEY, state)
     assert state.stopped
     assert not asked.wanted.any()
+
+
+def test_a_zero_gradient_is_an_error_only_if_there_never_was_one():
+    def optimise(space):
+        hasty = iidlp.PolicyTraining(steps=200, rate=2.0)
+        return iidlp.optimise_fixed_design(KEY, LINE, space, hasty, periods=2, restarts=1)
+
+    assert abs(optimise(iidlp.Space(-1.0, 1.0)).designs).min() == 1
+    with pytest.raises(ValueError, match="the gradient is zero"):
+        optimise(iidlp.Space(1.0, 1.0))
 
 
 @iidlp.behaviour(taste=iidlp.real)

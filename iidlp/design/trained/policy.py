@@ -71,15 +71,9 @@ class TrainedPolicy(Policy):
         sizes: The `periods`, `cohort` and `questions` that it was trained for, and its own.
         signature: The shapes of the study that it was trained for.
 
-    >>> prior = {"valuation": distrax.Uniform(5.0, 35.0)}
-    >>> model = iidlp.Model(iidlp.posted_price.fix(sharpness=1.0), prior=prior)
-    >>> key, brief = jax.random.key(0), iidlp.PolicyTraining(steps=100, contrastive=64)
-    >>> policy = iidlp.train_policy(key, model, iidlp.Space(0.0, 40.0), brief, periods=3).policy
-    >>> state = iidlp.init(key, model, policy, iidlp.empty_history(model, design=0.0))
-    >>> state, first, _ = iidlp.propose(key, state)
-    >>> _, second, _ = iidlp.propose(key, iidlp.observe(state, first, [1]))
-    >>> bool(second.design[0] > first.design[0])  # Someone who buys is offered a higher price.
-    True
+    >>> def begin(key, model, policy: iidlp.TrainedPolicy):  # `train_policy` shows it in full.
+    ...     state = iidlp.init(key, model, policy, iidlp.empty_history(model, design=0.0))
+    ...     return iidlp.propose(key, state)
     """
 
     layers: network.Layers

@@ -56,6 +56,8 @@ class Problem(struct.PyTreeNode):
         """From the arguments of `train_policy`, which it checks."""
         if not (isinstance(model, Model) and isinstance(space, Space)):
             raise ValueError("training takes a key, a Model and a Space")
+        if not isinstance(questions, int | np.integer) or questions < 1:
+            raise ValueError(f"questions must be a positive integer, not {questions!r}")
         arrivals = trees.as_pytree(contexts) if callable(contexts) else None
         first = contexts(key) if callable(contexts) else contexts
         world = truths.stated(model, periods, first, None, space, people)
@@ -71,9 +73,7 @@ class Problem(struct.PyTreeNode):
         world = world.replace(
             prior=truths.with_prior(world.replace(contexts=seen), model, prior).prior
         )
-        problem = cls(model, world, arrivals, jax.lax.collapse(seen, 0, 2), questions)
-        trees.require_counts(problem, "questions")
-        return problem
+        return cls(model, world, arrivals, jax.lax.collapse(seen, 0, 2), questions)
 
     @property
     def history(self) -> History:

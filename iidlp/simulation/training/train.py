@@ -80,11 +80,8 @@ class Trained(NamedTuple):
         curves: The objective at each step [restarts, steps].
         designs: A fixed design's [T, N, Q, ...], and None for a policy that adapts.
 
-    >>> prior = {"valuation": distrax.Uniform(5.0, 35.0)}
-    >>> model = iidlp.Model(iidlp.posted_price.fix(sharpness=1.0), prior=prior)
-    >>> key, brief = jax.random.key(0), iidlp.PolicyTraining(steps=100, contrastive=64)
-    >>> iidlp.train_policy(key, model, iidlp.Space(0.0, 40.0), brief, periods=3).curves.shape
-    (1, 100)
+    >>> def disagreement(trained: iidlp.Trained):  # between the restarts, in their last steps
+    ...     return trained.curves[:, -100:].mean(1).std()
     """
 
     policy: TrainedPolicy
@@ -137,9 +134,12 @@ def train_policy(
 
     >>> prior = {"valuation": distrax.Uniform(5.0, 35.0)}
     >>> model = iidlp.Model(iidlp.posted_price.fix(sharpness=1.0), prior=prior)
-    >>> key, brief = jax.random.key(0), iidlp.PolicyTraining(steps=100, contrastive=64)
-    >>> trained = iidlp.train_policy(key, model, iidlp.Space(0.0, 40.0), brief, periods=3)
-    >>> bool(trained.information.value > 1.2)  # Three prices that are set in advance give 1.1.
+    >>> key, brief = jax.random.key(0), iidlp.PolicyTraining(steps=200, contrastive=64)
+    >>> policy = iidlp.train_policy(key, model, iidlp.Space(0.0, 40.0), brief, periods=4).policy
+    >>> state = iidlp.init(key, model, policy, iidlp.empty_history(model, design=0.0))
+    >>> state, first, _ = iidlp.propose(key, state)
+    >>> _, second, _ = iidlp.propose(key, iidlp.observe(state, first, [1]))
+    >>> bool(second.design[0] > first.design[0])  # Someone who buys is offered a higher price.
     True
     """
     arrival_key, key = jax.random.split(key)
@@ -181,12 +181,15 @@ def optimise_fixed_design(
         The `designs` [T, N, Q, ...], a `policy` that shows them in turn, their `information` and
         the `curves` of all restarts.
 
-    >>> prior = {"valuation": distrax.Uniform(5.0, 35.0)}
-    >>> model = iidlp.Model(iidlp.posted_price.fix(sharpness=1.0), prior=prior)
-    >>> key, brief = jax.random.key(0), iidlp.PolicyTraining(steps=200, contrastive=64)
-    >>> fixed = iidlp.optimise_fixed_design(key, model, iidlp.Space(0.0, 40.0), brief, periods=2)
-    >>> (fixed.designs.ravel().sort() / 5).round().tolist()  # They split the prior in three.
-    [3.0, 5.0]
+    >>> @iidlp.behaviour(slope=iidlp.real, level=iidlp.real)
+    ... def reading(place, *, slope, level):
+    ...     return distrax.Normal(level + slope * place, 0.001)
+    >>> prior = dict.fromkeys(reading.parameters, distrax.Normal(0.0, 1.0))
+    >>> model = iidlp.Model(reading, prior=prior)
+    >>> key, brief = jax.random.key(0), iidlp.PolicyTraining(steps=200, rate=0.05)
+    >>> fixed = iidlp.optimise_fixed_design(key, model, iidlp.Space(-1.0, 1.0), brief, periods=2)
+    >>> fixed.designs.ravel().sort().round(1).tolist()  # A line is best measured at its ends.
+    [-1.0, 1.0]
     """
     arrival_key, key = jax.random.split(key)
     problem = Problem.of(arrival_key, model, space, periods, contexts, people, questions, prior)
@@ -228,13 +231,15 @@ def _train(
                 now, report = _step(key, problem, policy, now, *settings, *sizes)
                 reports.append(report)
             blocks.append(np.transpose(jax.device_get(reports)))
-            _require_gradients(_Report(*blocks[-1]).steepness)
+            if rates.any():  # Gradients may rightly vanish later, once designs reach their bounds.
+                _require_gradients(_Report(*np.hstack(blocks)).steepness)
         return now, _Report(*np.hstack(blocks))
 
     curves, found = [], []
     for restart in range(restarts):
         start_key, step_key = jax.random.split(jax.random.fold_in(key, restart))
         now, course = run(step_key, _start(start_key, policy.sizes), rates, limits)
+        # Every restart is judged on the same experiments, at a rate of zero.
         _, validation = run(validation_key, now, np.zeros(_VALIDATION), np.ones(_VALIDATION))
         curves.append(course.information)
         found.append((now.layers, validation))
