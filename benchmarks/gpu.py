@@ -3,7 +3,6 @@
 python -m benchmarks.gpu [--parts=kernels,sweeps,agreement] [--seeds=1000] [--workdir=DIR]
 """
 
-import os
 import sys
 from pathlib import Path
 
@@ -12,11 +11,17 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks import parts, problem, report
-from benchmarks.measure import Job, Measured, disagreement, measure, measure_together
+from benchmarks.measure import (
+    Job,
+    Measured,
+    disagreement,
+    in_own_process,
+    measure,
+    measure_together,
+)
 
 _SEEDS = flags.DEFINE_integer("seeds", 1000, "In each sweep.", lower_bound=2)
 _WORKDIR = flags.DEFINE_string("workdir", "runs/gpu", "Where to write the tables.")
-_PARTS = flags.DEFINE_list("parts", "kernels,sweeps,agreement", "Which tables to make.")
 
 _SHARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # Several processes hold the GPU at once.
 _CPU = {"JAX_PLATFORMS": "cpu"}
@@ -86,6 +91,13 @@ def agreement() -> parts.Rows:
         yield {"part": row.pop(kind)} | row
 
 
+_TABLES = {part.__name__: part for part in (kernels, sweeps, agreement)}
+_PARTS = flags.DEFINE_list("parts", list(_TABLES), "Which tables to make.")
+flags.register_validator(
+    "parts", lambda names: names and set(names) <= set(_TABLES), f"Choose from {list(_TABLES)}."
+)
+
+
 def _measure(jobs: dict[tuple[str, str], Job]) -> dict[tuple[str, str], Measured | BaseException]:
     """As many at a time as there are cores, in equal groups."""
     groups = np.array_split(range(len(jobs)), -(-len(jobs) // (joblib.cpu_count() + 1)))
@@ -100,20 +112,21 @@ def _costs(found: Measured | BaseException) -> dict[str, object]:
     return {"compile": found.compile, "steady": found.steady, "GPU GB": found.device_peak}
 
 
-def main(argv: list[str]) -> int:
-    """Saves after every row, and fails if there is no GPU or any check does."""
-    os.environ.update(_SHARING)
+def _device() -> dict[str, object] | None:
     import jax
 
     if (device := jax.local_devices()[0]).platform == "cpu":
-        sys.exit(
-            "JAX finds no GPU: install the cuda extra, or time a CPU with python -m benchmarks"
-        )
-    del os.environ[next(iter(_SHARING))]  # A sweep gets the GPU as a user's would.
-    about = {"device": device.device_kind, "GPU GB": device.memory_stats()["bytes_limit"] // 10**9}
+        return None
+    return {"device": device.device_kind, "GPU GB": device.memory_stats()["bytes_limit"] // 10**9}
+
+
+def main(argv: list[str]) -> int:
+    """Saves after every row, and fails if there is no GPU or any check does."""
+    if (about := in_own_process(_device)) is None:
+        sys.exit("JAX finds no GPU: install the cuda extra, or time a CPU with `benchmarks` alone")
     tables: report.Tables = {}
     for name in _PARTS.value:
-        for row in {part.__name__: part for part in (kernels, sweeps, agreement)}[name]():
+        for row in _TABLES[name]():
             tables.setdefault(name, []).append(row)
             text = report.write(tables, Path(_WORKDIR.value), about)
     print(text)

@@ -1,5 +1,10 @@
 """The benchmarks' sides compute the same thing. Nothing is timed here."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -25,3 +30,11 @@ def test_our_side_and_pytorch_s_score_the_same_problem():
     assert (abs(pytorch.summed(3)(0) - value) < 5 * error).all()
     assert (error < 0.05 * value).all()
     assert problem.WEIGHTS == 578
+
+
+def test_the_gpu_benchmark_refuses_a_cpu(tmp_path):
+    command = [sys.executable, "-m", "benchmarks.gpu", f"--workdir={tmp_path}"]
+    root, environment = Path(__file__).parent.parent, os.environ | {"JAX_PLATFORMS": "cpu"}
+    done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True)
+    assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert "JAX finds no GPU" in done.stderr
