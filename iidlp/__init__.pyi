@@ -13,6 +13,8 @@ from .design.search.space import Space, portfolio_space
 from .design.selection.complementary import Complementary
 from .design.selection.rank import Rank, best_per_person
 from .design.stopping import Stopping
+from .design.trained.policy import TrainedPolicy
+from .host.policy_file import load_policy, save_policy
 from .inference.automatic import Automatic
 from .inference.base import Feature, Fit, FitInfo, Learner, Sampling, Tempering
 from .inference.diagnostics import convergence
@@ -80,6 +82,7 @@ from .simulation.experiment import Experiment, run_experiment
 from .simulation.policy_bounds import PolicyScore, score_policy
 from .simulation.streams import stream_world
 from .simulation.tasks import Task, standard_task
+from .simulation.training.train import PolicyTraining, Trained, optimise_fixed_design, train_policy
 from .simulation.world import World, simulate_world
 from .sweep.loading import load_stream, load_weights
 
@@ -140,6 +143,7 @@ __all__ = [
     "Point",
     "Policy",
     "PolicyScore",
+    "PolicyTraining",
     "Population",
     "PopulationDraw",
     "Posterior",
@@ -166,6 +170,8 @@ __all__ = [
     "Task",
     "Tempering",
     "Tensors",
+    "Trained",
+    "TrainedPolicy",
     "Variational",
     "World",
     "behaviour",
@@ -185,6 +191,7 @@ __all__ = [
     "hyperbolic_discounting",
     "init",
     "joint_gain",
+    "load_policy",
     "load_stream",
     "load_weights",
     "log_likelihood",
@@ -200,6 +207,7 @@ __all__ = [
     "numpyro_eig",
     "observe",
     "optimise_design",
+    "optimise_fixed_design",
     "per_person_eig",
     "portfolio_space",
     "positive",
@@ -216,6 +224,7 @@ __all__ = [
     "real",
     "refit",
     "run_experiment",
+    "save_policy",
     "score_policy",
     "shared_nested_eig",
     "simplex",
@@ -225,6 +234,7 @@ __all__ = [
     "stream_world",
     "summed_eig",
     "summed_gain",
+    "train_policy",
     "unit_interval",
     "with_lapse",
     "with_outside_option",
