@@ -2,9 +2,15 @@ from .base.status import Status, StatusError, raise_for_status
 from .design.base import Criterion, Decision, Policy, Selection
 from .design.criteria import InformationGain, OwnInformation, PredictiveGain
 from .design.greedy import ScoreAndSelect
+from .design.lookahead.even import EvenSpending
+from .design.lookahead.offers import portfolio_offer, price_posting
+from .design.lookahead.policy import Lookahead
+from .design.lookahead.value import DecisionValue
 from .design.loop import State, init, observe, propose, refit
 from .design.method import Method
+from .design.outlook import Outlook
 from .design.period import Belief, Period
+from .design.problem import DecisionProblem
 from .design.proposal import Diagnostics
 from .design.questions import Questions
 from .design.search.candidates import Search
@@ -105,9 +111,12 @@ __all__ = [
     "Constraint",
     "Criterion",
     "Decision",
+    "DecisionProblem",
+    "DecisionValue",
     "Diagnostics",
     "Estimate",
     "Evaluator",
+    "EvenSpending",
     "Experiment",
     "Explicit",
     "Feature",
@@ -127,6 +136,7 @@ __all__ = [
     "Likelihood",
     "LikelihoodEvaluator",
     "Limit",
+    "Lookahead",
     "MaximumLikelihood",
     "MeanField",
     "Menu",
@@ -134,6 +144,7 @@ __all__ = [
     "Metrics",
     "Model",
     "Newton",
+    "Outlook",
     "OwnInformation",
     "Parameter",
     "ParameterDraws",
@@ -209,12 +220,14 @@ __all__ = [
     "optimise_design",
     "optimise_fixed_design",
     "per_person_eig",
+    "portfolio_offer",
     "portfolio_space",
     "positive",
     "posted_price",
     "posterior_eig",
     "power_utility",
     "predict",
+    "price_posting",
     "prior_of",
     "propose",
     "prospect_theory",
