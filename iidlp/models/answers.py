@@ -27,6 +27,7 @@ _SERIES = (
     .tolist()
 )
 
+CENSORED = distrax.ClippedNormal, distrax.ClippedLogistic
 _WITHOUT_PATHS = (
     distrax.Bernoulli,
     distrax.Categorical,
@@ -90,19 +91,34 @@ def require_enumerable(distribution: distrax.Distribution) -> int:
 
 
 def has_paths(distribution: distrax.Distribution) -> bool:
-    """Whether a sampled answer is a smooth function of the distribution's parameters."""
-    if isinstance(distribution, distrax.Joint):
-        parts = jax.tree.leaves(
-            distribution.distributions, is_leaf=lambda part: isinstance(part, distrax.Distribution)
-        )
-        return all(map(has_paths, parts))
-    if isinstance(distribution, FromNumPyro):
-        return distribution.given.has_rsample
-    if isinstance(distribution, _WITHOUT_PATHS):
-        return False
+    """Whether a sampled answer is a continuous function of the distribution's parameters."""
+
+    def continuous(part: distrax.Distribution) -> bool:
+        if isinstance(part, FromNumPyro):
+            return part.given.has_rsample
+        return not isinstance(part, _WITHOUT_PATHS) and jnp.issubdtype(part.dtype, jnp.floating)
+
+    return all(map(continuous, _parts(distribution)))
+
+
+def is_smooth(distribution: distrax.Distribution) -> bool:
+    """Whether a gradient through the answer is the whole gradient of what the answer tells.
+
+    That of a censored answer is not, since what it tells jumps as it reaches an end.
+    """
+    censored = any(isinstance(part, CENSORED) for part in _parts(distribution))
+    return has_paths(distribution) and not censored
+
+
+def _parts(distribution: distrax.Distribution) -> list[distrax.Distribution]:
     if isinstance(distribution, distrax.Independent | distrax.Transformed):
-        return has_paths(distribution.distribution)
-    return bool(jnp.issubdtype(distribution.dtype, jnp.floating))
+        return _parts(distribution.distribution)
+    if not isinstance(distribution, distrax.Joint):
+        return [distribution]
+    joined = jax.tree.leaves(
+        distribution.distributions, is_leaf=lambda part: isinstance(part, distrax.Distribution)
+    )
+    return [part for one in joined for part in _parts(one)]
 
 
 def log_probability(distribution: distrax.Distribution, answer: Answer) -> Array:

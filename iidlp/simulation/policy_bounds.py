@@ -105,8 +105,8 @@ def score_policy(
     log(L + 1): look at `saturated`.
 
     Both are differentiable in the candidates and in a policy's own parameters: through the answers
-    if those are continuous, and by the score function otherwise. Which candidate is picked is held
-    fixed, and so is whether an answer is censored: `train_policy` allows for that too.
+    if those are continuous and not censored, and by the score function otherwise. Which candidate
+    is picked is held fixed.
 
     Args:
         key: Seeds everything.
@@ -187,8 +187,8 @@ def _score(
         return found, (world.respondents.hidden, run.history, run.status, unreliable)
 
     found, facts = blocks.map_loops(rollout, trees.numbered_keys(key, rollouts))
-    has_paths = answers.has_paths(answers.probe(model.behaviour, unpeopled.example_design))
-    bounds, terms = _bounds(found, contrastive, by_score=not has_paths)
+    smooth = answers.is_smooth(answers.probe(model.behaviour, unpeopled.example_design))
+    bounds, terms = _bounds(found, contrastive, by_score=not smooth)
     return PolicyScore(*bounds, Rollouts(*terms, *facts))
 
 

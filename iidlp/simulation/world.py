@@ -90,7 +90,7 @@ class Simulated(struct.PyTreeNode):
             distribution = self.behaviour(trees.take(self.hidden, (period, seat)), design)
             answer = distribution.sample(seed=key)
             # Otherwise the answer's whole gradient is the score-function term.
-            return answer if answer_kinds.has_paths(distribution) else jax.lax.stop_gradient(answer)
+            return answer if answer_kinds.is_smooth(distribution) else jax.lax.stop_gradient(answer)
 
         return jax.vmap(one)(seat, slot, questions.design)
 

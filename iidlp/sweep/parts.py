@@ -5,10 +5,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
-import jax
-
 from iidlp.base import trees
-from iidlp.base.types import Array, Key, Weights
+from iidlp.base.types import Weights
 from iidlp.design.base import Policy
 from iidlp.design.method import Method
 from iidlp.host import plugins
@@ -22,9 +20,9 @@ from iidlp.paper.evaluator import LikelihoodEvaluator, published_evaluator
 from iidlp.population.model import Model
 from iidlp.population.networks.base import Network
 from iidlp.population.networks.mlp import MLP
-from iidlp.simulation.checkpoint import Checkpoint, Metric
+from iidlp.simulation.checkpoint import Metric
 from iidlp.simulation.evaluation import BayesEvaluator, Evaluator
-from iidlp.simulation.world import HeldOut, World
+from iidlp.simulation.world import World
 from iidlp.sweep import arguments
 from iidlp.sweep.config import Config, Fields, is_argument
 
@@ -157,18 +155,12 @@ def metrics(names: Sequence[str], fields: Fields) -> dict[str, Metric]:
     return found
 
 
-def decision_metrics(evaluator: Evaluator | None, world: World) -> dict[str, Metric]:
-    """The metric that gives `regret` and `earnings`, if the world has a decision to evaluate."""
-    found: dict[str, Metric] = collections.OrderedDict()
-    if isinstance(evaluator, BayesEvaluator) and world.test and world.test.problem:
-        found["iidlp:regret"] = jax.tree_util.Partial(_outcomes, evaluator)
-    return found
-
-
-def _outcomes(evaluator: Evaluator, key: Key, checkpoint: Checkpoint) -> dict[str, Array]:
-    scored = evaluator(key, checkpoint.history, cast(HeldOut, checkpoint.world.test))
-    outcomes = {"regret": scored.regret, "earnings": scored.earnings}
-    return {name: value for name, value in outcomes.items() if value is not None}
+def outcomes(evaluator: Evaluator | None, world: World) -> tuple[str, ...]:
+    """The columns that the evaluator gives about the world's decision, if there is one."""
+    problem = world.test and world.test.problem
+    if not (problem and isinstance(evaluator, BayesEvaluator)):
+        return ()
+    return ("regret",) if problem.earnings is None else ("regret", "earnings")
 
 
 def _made(name: str, plugin: object, kinds: tuple[type, ...], given: object) -> object:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import json
+import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 
@@ -61,6 +62,7 @@ class Scoring(struct.PyTreeNode):
     model: Model | None  # the one that the metrics see, if there are any
     first: int = static()  # the first period to score
     contrastive: int = static()
+    outcomes: tuple[str, ...] = static()  # the columns about a decision
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,7 +163,7 @@ class _Point:
         metrics = parts.metrics(config.metrics, self.fields)
         unscored = example.test is None and not metrics and example.latents is not None
         contrasts = config.contrastive or _TASK_CONTRASTS * unscored
-        metrics = parts.decision_metrics(evaluator, example) | metrics
+        outcomes = parts.outcomes(evaluator, example)
         origin = f" in {config.data}" if "data" in self.point else ""
         inputs = {"the library": VERSION, f"setting {place}{origin}": setting.source}
         if file:
@@ -172,7 +174,7 @@ class _Point:
             method = _with_options(sharing.once(parts.method, name, own, recipe), config, example)
             model = models.for_learner(method.inference)
             seen = model if metrics else None
-            scoring = Scoring(evaluator, metrics, seen, config.first_scored, contrasts)
+            scoring = Scoring(evaluator, metrics, seen, config.first_scored, contrasts, outcomes)
             model, method = sharing.reusing_structure(model), sharing.reusing_structure(method)
             scoring = sharing.reusing_structure(scoring)
             read = self._read_by(method, model, example)
@@ -212,9 +214,17 @@ class _Point:
         for role, name in used:
             if plugins.is_plugin(name):
                 code |= self.sharing.once(plugins.source_digests, name)
+                code |= self.sharing.once(_named_files, arguments.chosen(role, name, self.fields))
                 given[name] = given.get(name, {}) | arguments.chosen(role, name, fixed)
         fields = {name: value for name, value in fixed.items() if not is_argument(name)}
         return Label(setting, method, 0, self.point, fields, code | inputs, given)
+
+
+def _named_files(parameters: Fields) -> dict[str, str]:
+    """The digests of the files that a plug-in's parameters name, such as a trained policy's."""
+    texts = (value for value in parameters.values() if isinstance(value, str))
+    # Unlike `Path.is_file`, this takes any text, however long.
+    return {text: plugins.file_digest(Path(text)) for text in filter(os.path.isfile, texts)}
 
 
 def _method_names(names: Sequence[str]) -> list[str]:

@@ -15,6 +15,7 @@ from iidlp.base.streams import Stream
 from iidlp.design.trained import network
 from iidlp.design.trained.coordinates import Coordinates, Standard
 from iidlp.design.trained.policy import Signature, TrainedPolicy
+from iidlp.models import answers
 from iidlp.simulation import truths
 from iidlp.simulation.training import gradients, objective
 from iidlp.simulation.training.rivals import Rivals
@@ -131,5 +132,35 @@ def test_a_censored_answer_s_gradient_counts_the_jump_at_its_ends(kind, base):
 
 def test_censored_parts_of_a_longer_answer_take_the_score_function():
     plain, censored = distrax.Normal(0.0, 1.0), distrax.ClippedNormal(0.0, 1.0, 0.0, 1.0)
-    assert gradients.is_smooth(distrax.Joint((plain, plain)))
-    assert not gradients.is_smooth(distrax.Joint((plain, censored)))
+    assert answers.is_smooth(distrax.Joint((plain, plain)))
+    assert not answers.is_smooth(distrax.Joint((plain, censored)))
+
+
+def test_a_scored_policy_s_gradient_counts_the_jump_too():
+    @iidlp.behaviour(level=iidlp.real)
+    def floored(shift, *, level):
+        return distrax.ClippedNormal(level + shift, 0.5, 0.0, 50.0)
+
+    def exact(shift):
+        """The entropy of the answer less its mean entropy given the level, each with its atom."""
+
+        def entropy(mean, sd):
+            atom, edge = stats.norm.cdf(0, mean, sd), -mean / sd
+            above = (1 - atom) * (np.log(2 * np.pi * sd**2) + 1) + edge * stats.norm.pdf(edge)
+            return above / 2 + special.entr(atom)
+
+        levels, weights = np.polynomial.hermite_e.hermegauss(80)
+        return entropy(shift, 1.25**0.5) - weights @ entropy(levels + shift, 0.5) / weights.sum()
+
+    model = iidlp.Model(floored, prior={"level": distrax.Normal(0.0, 1.0)})
+    sizes = {"periods": 1, "rollouts": 20_000, "contrastive": 200, "adaptive": False}
+
+    def gain(shift):
+        method = iidlp.Method(None, lambda key, period: period.candidates)
+        return iidlp.score_policy(KEY, model, method, candidates=shift[None], **sizes).lower.value[
+            0
+        ]
+
+    value, slope = jax.value_and_grad(gain)(jnp.zeros(()))
+    assert value == pytest.approx(exact(0.0), abs=0.03)
+    assert slope == pytest.approx((exact(1e-3) - exact(-1e-3)) / 2e-3, abs=0.04)

@@ -63,6 +63,10 @@ def closure(recipe, size=1.0, *, times=1, negative=False):
     return iidlp.Method(policy=lambda key, period: jnp.full(period.shape, dose))
 
 
+def from_file(path="absent"):
+    return Dose(float(Path(path).read_text()))
+
+
 def baseline():
     return iidlp.Method(policy=lambda key, period: jnp.ones(period.shape))
 
@@ -188,6 +192,15 @@ def test_parameters_from_flags_and_files_are_kept_with_the_runs():
     assert json.loads(Path("out/config.json").read_bytes())["metric.price"] == 10
     with pytest.raises(ValueError, match=r"method.size of \S+ was 0.5 and is now its default"):
         launch(f"{text} setting.shift=100 method.negative=true")
+
+
+def test_a_file_that_a_parameter_names_must_not_change():
+    text = "methods=@from_file method.path=dose.txt seeds=1"
+    Path("dose.txt").write_text("1")
+    launch(text)
+    Path("dose.txt").write_text("2")
+    with pytest.raises(ValueError, match=r"dose\.txt has changed"):
+        launch(text)
 
 
 def test_a_metric_sees_the_fit_to_every_answer_so_far():

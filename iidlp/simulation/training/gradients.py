@@ -13,28 +13,15 @@ from iidlp.base.types import Answer, Array, Key
 from iidlp.design.trained.coordinates import change
 from iidlp.models import answers
 
-_CENSORED = distrax.ClippedNormal | distrax.ClippedLogistic
 _TINY = 1e-18
-
-
-def is_smooth(distribution: distrax.Distribution) -> bool:
-    """Whether the whole gradient passes through the answer, so that its score is always zero."""
-    if isinstance(distribution, distrax.Joint):
-        parts = jax.tree.leaves(
-            distribution.distributions, is_leaf=lambda part: isinstance(part, distrax.Distribution)
-        )
-        return all(map(is_smooth, parts))
-    if isinstance(distribution, distrax.Independent | distrax.Transformed):
-        return is_smooth(distribution.distribution)
-    return answers.has_paths(distribution) and not isinstance(distribution, _CENSORED)
 
 
 def sample(key: Key, distribution: distrax.Distribution) -> tuple[Answer, Array]:
     """An answer, and its score."""
     answer = distribution.sample(seed=key)
-    if is_smooth(distribution):
+    if answers.is_smooth(distribution):
         return answer, jnp.zeros(())
-    if isinstance(distribution, _CENSORED):
+    if isinstance(distribution, answers.CENSORED):
         return _censored(distribution, jax.lax.stop_gradient(answer))
     answer = jax.lax.stop_gradient(answer)
     return answer, change(answers.log_probability(distribution, answer))

@@ -18,7 +18,6 @@ from iidlp.design.trained.coordinates import change
 from iidlp.information import cohort
 from iidlp.models import answers
 from iidlp.models.behaviour import Behaviour
-from iidlp.simulation.training import gradients
 from iidlp.simulation.training.rivals import Rivals
 from iidlp.simulation.training.rollouts import Rows
 
@@ -38,7 +37,7 @@ def terms(behaviour: Behaviour, rivals: Rivals, rows: Rows) -> Terms:
     if answers.count_answers(example):
         information, weights = _listed(behaviour, rivals, rows)
     else:
-        information, weights = _sampled(behaviour, rivals, rows, gradients.is_smooth(example))
+        information, weights = _sampled(behaviour, rivals, rows, answers.is_smooth(example))
     return Terms(information, blocks.sum_axis(weights**2, 0))
 
 

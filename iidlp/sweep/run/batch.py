@@ -206,6 +206,8 @@ def _metric_columns(metrics: Metrics | None) -> dict[str, ArrayLike]:
     if metrics is None:
         return {}
     columns: dict[str, ArrayLike] = {"nll": metrics.nll, "excess_nll": metrics.excess_nll}
+    outcomes = {"regret": metrics.regret, "earnings": metrics.earnings}
+    columns |= {name: value for name, value in outcomes.items() if value is not None}
     by_parameter = {
         "mse": metrics.mse,
         "person_mse": metrics.person_mse,

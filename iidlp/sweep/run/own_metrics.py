@@ -71,5 +71,5 @@ def _is_taken(column: str, run: Run) -> bool:
     if match := columns.BY_PARAMETER.fullmatch(column):
         parameters = map(columns.spelt, run.model.behaviour.parameters)
         return run.scoring.evaluator is not None and match[2] in parameters
-    reserved = *columns.REQUIRED, "label"  # A report adds the last.
+    reserved = *columns.REQUIRED, *run.scoring.outcomes, "label"  # A report adds the last.
     return column in reserved or columns.is_built_in(column) or columns.is_field(column)

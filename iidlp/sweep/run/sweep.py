@@ -69,6 +69,7 @@ def _check_shown(config: Config, plan: Plan, saved: Sequence[saved_runs.SavedRun
     columns.require_spread(config.spread)
     evaluated = any(run.scoring.evaluator is not None for run in plan.runs)
     present = [*columns.LOSSES * evaluated, *own_metrics.checked_columns(plan.runs)]
+    present += [name for run in plan.runs for name in run.scoring.outcomes]
     present += columns.BOUNDS * any(run.scoring.contrastive for run in plan.runs)
     present += [*columns.ALWAYS, *(columns.spelt(name) for run in saved for name in run.metrics)]
     for text in filter(None, [*config.show, config.against]):
