@@ -108,6 +108,38 @@ def predict(
     emit(predicted, out)
 
 
+def shares(
+    model: str,
+    products: str,
+    *,
+    people: str | None = None,
+    none: bool = True,
+    out: str | None = None,
+    level: float = 0.9,
+    allow_unreliable: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Predicts the share of people who would choose each of some products.
+
+    Args:
+        model: A model.npz from `iidlp fit`, of a logit.
+        products: A row per product, with a column per attribute, and perhaps product and market.
+        people: Those who make up the market, if the model has covariates.
+        none: Whether people may choose nothing, if the spec has that option.
+        out: The file to write. By default, standard output.
+        level: The probability that a credible interval holds.
+        allow_unreliable: Whether to predict from a fit that failed its checks.
+        overwrite: Whether to replace the file.
+    """
+    runtime.configure()
+    claim([out], overwrite, model, products, people)
+    fitted = library.load_model(model)
+    emit(
+        fitted.shares(products, people, none=none, level=level, allow_unreliable=allow_unreliable),
+        out,
+    )
+
+
 def replay(
     spec: str,
     answers: str,

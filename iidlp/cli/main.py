@@ -5,8 +5,12 @@ usage: iidlp run [--workdir=DIR] [--config=NAME_OR_FILE] [--config.FIELD=VALUE .
 
        iidlp fit SPEC ANSWERS
        iidlp predict MODEL PEOPLE
+       iidlp shares MODEL PRODUCTS
        iidlp replay SPEC ANSWERS
+       iidlp design SPEC_OR_MODEL
+       iidlp precision SPEC_OR_MODEL
        iidlp study init | propose | record | refit | status | export STUDY
+       iidlp study serve | respondents | exclude STUDY
        iidlp example FOLDER
        iidlp respond ASKS
 
@@ -27,7 +31,9 @@ from iidlp.host import plugins
 
 _COMMANDS = {
     "sweeps": ["run", "report"],
-    "fits": ["fit", "predict", "replay", "example", "respond"],
+    "fits": ["fit", "predict", "shares", "replay", "example", "respond"],
+    "plans": ["design", "precision"],
+    "serving": [f"study {n}" for n in ("serve", "respondents", "exclude")],
     "studies": [f"study {n}" for n in ("init", "propose", "record", "refit", "status", "export")],
 }
 _MODULES = {name: module for module, names in _COMMANDS.items() for name in names}

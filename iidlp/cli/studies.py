@@ -29,10 +29,10 @@ def study_init(
 
     Args:
         study: The new SQLite file.
-        spec: The model and its priors. It needs --people and --questions, or --answers.
+        spec: The model and its priors. Covariates need --people, or their values in its survey.
         pilot: A model.npz from `iidlp fit`.
         people: The first people.
-        questions: The candidates of every proposal that is given none.
+        questions: The candidates of every proposal that is given none, unless levels make them.
         answers: Earlier answers, as `iidlp fit` reads them or `iidlp study export` wrote them.
             Repeat it to merge studies. A pilot is taken to have been fitted to them, unless a
             study that started from that pilot collected them.
@@ -91,7 +91,7 @@ def study_propose(
         people, questions, count=count, rule=rule, repeat=repeat, refit=refit
     )
     emit(asks, out)
-    print(f"Proposed {len(asks)} questions.", file=sys.stderr)
+    print(f"Proposed {asks['ask'].nunique()} questions.", file=sys.stderr)
 
 
 def study_record(
@@ -145,6 +145,7 @@ def study_export(
     estimates: str | None = None,
     model: str | None = None,
     report: str | None = None,
+    excluded: bool = False,
     allow_unreliable: bool = False,
     overwrite: bool = False,
     trust: Sequence[str] = (),
@@ -157,6 +158,7 @@ def study_export(
         estimates: A file for each person's parameters. It refits if there are new answers.
         model: A file for the fitted model, for `iidlp predict`. It refits too.
         report: A folder for the population's estimates, draws and figures. It refits too.
+        excluded: Whether the answers are to hold those of excluded people, with a column for it.
         allow_unreliable: Whether to write those three even if the fit failed its checks.
         overwrite: Whether to replace the files.
         trust: Modules that the study may import, for a behaviour or rule of your own.
@@ -166,7 +168,7 @@ def study_export(
     reported = [Path(report, name) for name in library.Report.FILES] if report else []
     claim([out, estimates, model, *reported], overwrite, study)
     if out or not (estimates or model or report):
-        emit(Logbook.of(StudyFile(study), trust).export(), out)
+        emit(Logbook.of(StudyFile(study), trust).export(excluded), out)
     if not (estimates or model or report):
         return
     opened = _opened(study, trust)

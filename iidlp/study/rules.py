@@ -7,14 +7,14 @@ from iidlp.design.recommended import study_rules
 from iidlp.host import plugins
 from iidlp.population.model import Model
 
-POPULATION = "population"
+ADAPTIVE, POPULATION, RANDOM = "adaptive", "population", "random"
 
 _RULES = study_rules()
 
 
 def default_rule(model: Model) -> str:
     """With random effects the aim is to know each respondent, and without them the population."""
-    return "adaptive" if model.individual else POPULATION
+    return ADAPTIVE if model.individual else POPULATION
 
 
 def is_joint(name: str) -> bool:

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends signals")
 # The real command, whose share of the sweep is to do what its first argument says.
 HOST = """
 import signal, sys, time, jax
-from iidlp.cli import hosts, main, sweeps
+from iidlp.cli import hosts, main
+from iidlp.sweep.run import sweep
 
 def wait():
     print("ready", flush=True)
@@ -29,7 +30,7 @@ def run_sweep(*_):
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 shutdown, jax.distributed.shutdown = jax.distributed.shutdown, wait
-hosts._HEARTBEAT_TIMEOUT, sweeps.run_sweep = 6, run_sweep
+hosts._HEARTBEAT_TIMEOUT, sweep.run_sweep = 6, run_sweep
 sys.exit(main.main(["run", "--hosts=2", *sys.argv[2:]]))
 """
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
+from typing import Any, TypeVar, cast
 
 import distrax
 import jax.numpy as jnp
@@ -12,8 +14,11 @@ from iidlp.base.types import Array, Hidden
 from iidlp.models.behaviour import Behaviour, behaviour
 from iidlp.models.behaviours import choice
 from iidlp.models.behaviours.choice import Menu
+from iidlp.models.behaviours.lapse import attentive
 from iidlp.models.constraints import real
 from iidlp.models.parameters import Declaration, Parameters
+
+_T = TypeVar("_T", bound=Any)  # an array of JAX or NumPy
 
 
 def multinomial_logit(**coefficients: Declaration) -> Behaviour:
@@ -74,10 +79,7 @@ class Linear:
     def __call__(self, design: Array | Menu, /, **values: Array) -> distrax.Distribution:
         """The choice from one design."""
         names = self.coefficients.names
-        if self.price is not None:
-            per_unit = values[self.price]
-            values = {name: -per_unit * values[name] for name in names} | {self.price: per_unit}
-        parts = [jnp.ravel(values[name]) for name in names]
+        parts = [jnp.ravel(part) for part in self.utilities(values).values()]
         size = sum(map(len, parts))
         vector = parts[0] if len(parts) == 1 else jnp.hstack(parts)
 
@@ -94,6 +96,21 @@ class Linear:
             return blocks.stored(total) if size > FEW else total
 
         return choice.logit_choice(utility, design)
+
+    def utilities(self, values: Mapping[str, _T]) -> dict[str, _T]:
+        """The utility of a unit of each attribute, in their order, from the parameters."""
+        if self.price is None:
+            return {name: values[name] for name in self.coefficients.names}
+        per_unit = values[self.price]
+        worths = {name: -per_unit * values[name] for name in self.coefficients.names}
+        return worths | {self.price: per_unit}
+
+
+def utilities(logit: Behaviour, hidden: Mapping[str, _T]) -> dict[str, _T]:
+    """`Linear.utilities` for a logit that may have lapses or fixed scalar coefficients."""
+    like = next(iter(hidden.values()))
+    fixed = {name: 0 * like + cast(float, value) for name, value in logit.fixed}
+    return cast(Linear, attentive(logit)).utilities({**hidden, **fixed})
 
 
 @dataclasses.dataclass(frozen=True)

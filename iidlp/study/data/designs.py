@@ -5,7 +5,9 @@ option's attributes in turn, then whether each option is on offer.
 """
 
 import dataclasses
+import functools
 import itertools
+from collections.abc import Iterator
 from typing import Self
 
 import msgspec
@@ -19,8 +21,11 @@ from iidlp.models.behaviours.catalogue import (
     PROBABILITY_TOLERANCE,
 )
 from iidlp.study.arrays import Flags, Floats, Integers
-from iidlp.study.data.spec import Cell, Option, Spec
+from iidlp.study.data.attributes import Attribute
+from iidlp.study.data.spec import NONE, Cell, Option, Spec
 from iidlp.study.data.tables.columns import Column, Table, label_of
+
+_LOTTERY_PARTS = {"outcomes": "outcome", "probabilities": "probability"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,12 +35,13 @@ class TableFormat:
     spec: Spec
     ready: str | None  # the ready behaviour that the spec's is, whatever has been fixed or added
     options: list[Option]  # empty if the answer is a number
-    attributes: tuple[str, ...]  # empty if the design is not a menu of options
+    attributes: tuple[str, ...]  # of an option, once coded; empty if the design is not a menu
 
     @staticmethod
     def of(spec: Spec, ready: str | None, taken: tuple[str, ...] | None = None) -> "TableFormat":
         """Checks the spec. A behaviour that is not `ready` may name the attributes `taken`."""
-        options, given = spec.listed(), spec.attribute_names()
+        options = spec.listed()
+        given = tuple(name for own in spec.coefficients().values() for name in own)
         attributes = ATTRIBUTES[ready] if ready else taken or given
         if unknown := [name for name in given if name not in attributes]:
             known = " and ".join(attributes)
@@ -85,6 +91,50 @@ class TableFormat:
         names = [f"{option.name}.{part}" for option in self.options for part in parts]
         return names + [f"{option.name}.available" for option in self.options]
 
+    @functools.cached_property
+    def levelled(self) -> dict[str, Attribute]:
+        """The spec's attributes that have levels."""
+        return self.spec.levelled()
+
+    @functools.cached_property
+    def places(self) -> dict[str, slice]:
+        """Where each of the spec's attributes stands among an option's numbers."""
+        own = self.spec.coefficients() if self.levelled else {a: [a] for a in self.attributes}
+        ends = itertools.accumulate(map(len, own.values()))
+        return {a: slice(end - len(own[a]), end) for a, end in zip(own, ends, strict=True)}
+
+    def by_option(self, rows: Floats) -> Floats:
+        """The options' numbers [R, K, ...] in rows [R, V]."""
+        count = len(self.options)
+        each = (self._outcomes, 2) if self._outcomes else (len(self.attributes),)
+        return rows[:, :-count].reshape(len(rows), count, *each)
+
+    def cells(self, rows: Floats) -> dict[str, list[Cell | None]]:
+        """What rows [R, V] hold, by the names that `sources` gives. Levels are decoded."""
+        if not self.levelled:
+            return dict(zip(self.names, rows.T.tolist(), strict=True))
+        numbers, offered = self.by_option(rows), self.offered(rows)
+        found: dict[str, list[Cell | None]] = {}
+        for k, option in enumerate(self.options):
+            for name in option.attributes:
+                own, levelled = numbers[:, k, self.places[name]], self.levelled.get(name)
+                values = levelled.cells(own) if levelled else own[:, 0].tolist()
+                pairs = zip(values, offered[:, k], strict=True)
+                found[f"{option.name}.{name}"] = [one if shown else None for one, shown in pairs]
+            found[f"{option.name}.available"] = offered[:, k].astype(int).tolist()
+        return found
+
+    def sources(self) -> Iterator[tuple[Option | None, str, Cell | None]]:
+        """Each of `cells`, with its option and the column or constant that it is read from."""
+        yield from ((None, name, name) for name in self.spec.design_cells())
+        for option in self.options if self.attributes else []:
+            for attribute, listed in option.attributes.items():
+                if not self._outcomes:
+                    yield option, f"{option.name}.{attribute}", listed[0]
+                for number, cell in enumerate(listed if self._outcomes else [], 1):
+                    yield option, f"{option.name}.{_LOTTERY_PARTS[attribute]}_{number}", cell
+            yield option, f"{option.name}.available", option.available
+
     def blank(self, count: int) -> Floats:
         """Rows [count, V] that stand in for designs where only their shape matters."""
         rising = self.ready == BIDS
@@ -104,6 +154,8 @@ class TableFormat:
         for k, option in enumerate(self.options):
             own = table if places is None else table.take(places[:, k])
             present = np.ones(len(own), bool) if places is None else places[:, k] >= 0
+            if option.name == NONE and self.spec.none is not False and not present.any():
+                present[:] = True  # A design file has no rows for it.
             present &= own[option.available].flags() if option.available else True
             values = (self._lottery if self._outcomes else self._plain)(own, option, present)
             parts.append(np.where(present[:, None], values, 0))
@@ -157,14 +209,20 @@ class TableFormat:
 
     def _plain(self, table: Table, option: Option, present: Flags) -> Floats:
         values = []
-        for name in self.attributes:
-            cell, *others = option.attributes.get(name, [0.0])
+        for name, place in self.places.items():
+            if name not in option.attributes:
+                values.append(np.zeros((len(table), place.stop - place.start)))
+                continue
+            cell, *others = option.attributes[name]
             if others:
                 raise ValueError(f"{name} of {option.name} must be one column or one number")
+            if name in self.levelled:
+                values.append(self.levelled[name].read(table[str(cell)], present))
+                continue
             values.append(_numbers(table, cell, present))
             if name in ("delay", "variance") and self.ready:
                 _require(table, cell, ~(values[-1] < 0) | ~present, f"is a negative {name}")
-        return np.stack(values, 1)
+        return np.column_stack(values)
 
     def _lottery(self, table: Table, option: Option, present: Flags) -> Floats:
         """An outcome and its probability may both be empty. The last probability may be implied."""

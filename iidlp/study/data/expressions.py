@@ -30,6 +30,8 @@ def evaluate(expression: str, values: Mapping[str, Floats]) -> Floats:
                 return np.asarray(values[name], float)
             case ast.Subscript() if ast.unparse(node) in values:
                 return np.asarray(values[ast.unparse(node)], float)
+            case ast.Subscript(ast.Name(name), ast.Constant(level)) if f"{name}[{level}]" in values:
+                return np.asarray(values[f"{name}[{level}]"], float)
             case ast.BinOp(left, sign, right) if type(sign) in _OPERATIONS:
                 return _OPERATIONS[type(sign)](visit(left), visit(right))
             case ast.UnaryOp(sign, operand) if type(sign) in _OPERATIONS:

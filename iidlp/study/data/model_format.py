@@ -42,13 +42,12 @@ class ModelFormat(TableFormat):
 
     def shape(self, rows: Floats) -> Design:
         """The designs [R, ...] that rows [R, V] stand for."""
-        design, count = self.spec.design, len(self.options)
+        design = self.spec.design
         if isinstance(design, dict):
             return dict(zip(design, rows.T, strict=True))
         if design:
             return rows[:, 0] if isinstance(design, str) and not self.spec.follow_up.bid else rows
-        each = (self._outcomes, 2) if self._outcomes else (len(self.attributes),)
-        options = rows[:, :-count].reshape(len(rows), count, *each)
+        options = self.by_option(rows)
         limited = self.spec.option or any(option.available for option in self.options)
         return Menu._make([options, self.offered(rows)]) if limited else options
 

@@ -10,7 +10,10 @@ from typing import Annotated, Literal, TypeAlias, TypeVar, cast
 import msgspec
 
 from iidlp.host import plugins
-from iidlp.models.behaviours.catalogue import BIDS
+from iidlp.models.behaviours.catalogue import BIDS, LOGIT, WTP_LOGIT
+from iidlp.study.data import keys
+from iidlp.study.data.attributes import Attribute, AttributeSpec
+from iidlp.study.data.survey import Survey
 from iidlp.study.data.tables.columns import header_of, label_of
 
 _T = TypeVar("_T")
@@ -24,6 +27,11 @@ Transform: TypeAlias = Literal["log", "sqrt", "none"]
 """The scale on which a numeric covariate enters the model."""
 
 MOST_EFFORT = 64
+MOST_OPTIONS = 100
+"""That a spec may give as a count."""
+NONE = "none"
+"""The name of the option to choose nothing, and of its constant."""
+_KEYS = ("person", "question", "people_key", "questions_key")
 BID_ANSWERS = {"nn": ("no", "no"), "ny": ("no", "yes"), "yn": ("yes", "no"), "yy": ("yes", "yes")}
 """The options of a bid with one follow-up, in the behaviour's order, and the replies in each."""
 
@@ -78,8 +86,12 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     questions_key: str | None = None
     context: list[str] = []
     categories: list[str] = []
-    options: list[Label] | dict[str, Label | dict[str, Label | list[Label]]] = []
-    attributes: dict[str, Cell | list[Cell]] = {}
+    options: (
+        Annotated[int, msgspec.Meta(ge=1, le=MOST_OPTIONS)]
+        | list[Label]
+        | dict[str, Label | dict[str, Label | list[Label]]]
+    ) = []
+    attributes: dict[str, Cell | list[Cell] | AttributeSpec] = {}
     design: str | list[str] | dict[str, str] | None = None
     no_answer: list[Label] = []
     decimal: Literal[".", ","] | None = None
@@ -95,6 +107,10 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     correlated: bool = True
     price: str | None = None
     follow_up: FollowUp = FollowUp()
+    none: Label | list[Label] = False
+    forbidden: list[dict[str, Cell | list[Cell]]] = []
+    survey: Survey = Survey()
+    joined: dict[str, list[str]] = {}  # the columns of each key that `load_spec` made of several
 
     def __post_init__(self) -> None:
         try:
@@ -110,6 +126,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         for field, listed in {
             "categories": self.categories,
             "transform": [*self.transform],
+            "survey.context": [*self.survey.context],
         }.items():
             if unknown := [name for name in listed if header_of(name) not in context]:
                 raise ValueError(f"{unknown[0]!r} is in {field}, but not in context")
@@ -118,12 +135,42 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"follow_up is for {BIDS}, with a row per answer")
             if self.follow_up.bid and not isinstance(self.design, str):
                 raise ValueError("with follow_up.bid, design is the column of the first bid")
-        if len(self.options) == 1:
+        if len(self.listed()) == 1:
             raise ValueError("a choice needs at least two options")
         if self.option and not (self.question and self.options):
             raise ValueError("with one row per option, give the question column and the options")
         if self.individual and not self.person:
             raise ValueError("random effects need a person column")
+        if self.levelled() and not self.options:
+            raise ValueError("say how many options a question has, as in options = 3")
+        if (self.levelled() or self.none is not False) and not self._is_logit:
+            raise ValueError(f"levels, ranges and none are for {LOGIT} and {WTP_LOGIT}")
+        self.forbidden_levels()
+
+    def levelled(self) -> dict[str, Attribute]:
+        """The attributes that have levels or a range. A spec with any is of a conjoint study."""
+        found = {}
+        for name, given in self.attributes.items():
+            if self._is_logit and isinstance(given, list) and len(given) > 1:
+                given = AttributeSpec(given)
+            if isinstance(given, AttributeSpec):
+                found[name] = Attribute(name, given)
+        return found
+
+    def forbidden_levels(self) -> list[dict[str, list[int]]]:
+        """Each forbidden combination, as the places of the levels that it names."""
+        levelled, rules = self.levelled(), []
+        for rule in self.forbidden:
+            if not rule or not rule.keys() <= levelled.keys():
+                raise ValueError(f"forbidden has {rule}, which must name attributes with levels")
+            places = {}
+            for name, levels in rule.items():
+                known = list(map(label_of, levelled[name].levels))
+                if unknown := [one for one in _listed(levels) if label_of(one) not in known]:
+                    raise ValueError(f"forbidden has {unknown[0]!r}, which is no level of {name}")
+                places[name] = [known.index(label_of(one)) for one in _listed(levels)]
+            rules.append(places)
+        return rules
 
     def listed(self) -> list[Option]:
         """The options, in order."""
@@ -136,11 +183,18 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         elif isinstance(self.options, dict):
             given = self.options
         else:
-            given = {one if isinstance(one, str) else label_of(one): one for one in self.options}
-        options = []
+            listed = range(1, self.options + 1) if isinstance(self.options, int) else self.options
+            given = {one if isinstance(one, str) else label_of(one): one for one in listed}
+        options, levelled = [], self.levelled()
         for name, entry in given.items():
             own = entry if isinstance(entry, dict) else {"label": entry}
-            fields = cast(dict[str, Cell | list[Cell]], {**self.attributes, **own})
+            columns = {
+                attribute: (one.given.column or attribute) + ("" if self.option else f"_{name}")
+                for attribute, one in levelled.items()
+            }
+            fields = cast(dict[str, Cell | list[Cell]], {**self.attributes, **columns, **own})
+            if held := [one for one in levelled if not isinstance(fields[one], str)]:
+                raise ValueError(f"{held[0]} has levels, so for {name} it must name a column")
             labels, available = _listed(fields.pop("label", name)), fields.pop("available", None)
             attributes = {key: cast(list[Cell], _listed(cells)) for key, cells in fields.items()}
             if not isinstance(available, str | None):
@@ -148,11 +202,23 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             options.append(Option(name, tuple(map(label_of, labels)), attributes, available))
         if self.behaviour == BIDS and {option.name for option in options} == set(BID_ANSWERS):
             options.sort(key=lambda option: option.name)
+        if self.none is not False:
+            if NONE in [name for one in options for name in (one.name, *one.attributes)]:
+                raise ValueError(f"with none, no other option or attribute may be named {NONE}")
+            # Survey tools number it after the other options.
+            numbered = [len(options) + 1] if isinstance(self.options, int) else []
+            names = [NONE, *numbered] if self.none is True else _listed(self.none)
+            options.append(Option(NONE, tuple(map(label_of, names)), {NONE: [1.0]}, None))
         return options
 
     def attribute_names(self) -> tuple[str, ...]:
         """The attributes that the options have, in order of first mention."""
         return tuple(dict.fromkeys(name for option in self.listed() for name in option.attributes))
+
+    def coefficients(self) -> dict[str, list[str]]:
+        """The names of the numbers that each attribute becomes. Only a categorical has several."""
+        own = {name: one.coefficients for name, one in self.levelled().items()}
+        return {name: own.get(name, [name]) for name in self.attribute_names()}
 
     def design_cells(self) -> list[str]:
         """The columns of a design that is not a menu of options."""
@@ -174,9 +240,18 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def columns(self) -> list[str]:
         """Every column that the spec names."""
-        keys = self.person, self.question, self.option, self.people_key, self.questions_key
-        single = filter(None, [*keys, self.follow_up.answer, self.follow_up.bid])
+        named = [getattr(self, key) for key in _KEYS] + [self.option]
+        named += [part for parts in self.joined.values() for part in parts]
+        single = filter(None, [*named, self.follow_up.answer, self.follow_up.bid])
         return [*single, *_listed(self.answer), *self.context, *self.question_columns()]
+
+    def parts(self, key: str) -> list[str]:
+        """The columns of a key."""
+        return self.joined.get(key, [key])
+
+    @property
+    def _is_logit(self) -> bool:
+        return self.behaviour in (LOGIT, WTP_LOGIT)
 
 
 SpecSource: TypeAlias = Spec | Mapping[str, object] | str | Path
@@ -188,6 +263,16 @@ def with_effort(spec: Spec, effort: int | None) -> Spec:
     if effort is not None and effort not in range(1, MOST_EFFORT + 1):
         raise ValueError(f"effort must be a whole number from 1 to {MOST_EFFORT}, not {effort}")
     return msgspec.structs.replace(spec, effort=int(effort or spec.effort))
+
+
+def require_same_model(given: Spec, stored: Spec, name: str) -> None:
+    """Raises unless a spec differs from that in the file `name` only in its survey and its fits."""
+    free = ("survey", "effort", "inference", *(["person"] if given.person is None else []))
+    for field in (field for field in Spec.__struct_fields__ if field not in free):
+        if getattr(given, field) != getattr(stored, field):
+            raise ValueError(
+                f"the spec's {field} is not that of {name}: only its survey may change"
+            )
 
 
 def load_spec(source: SpecSource) -> Spec:
@@ -202,6 +287,11 @@ def load_spec(source: SpecSource) -> Spec:
         fields = dict(source)
         if hasattr(behaviour := fields.get("behaviour", ""), "function"):
             fields["behaviour"] = plugins.name_of(behaviour, behaviour.function)
+        for key in (key for key in _KEYS if isinstance(fields.get(key), list | tuple)):
+            parts = msgspec.convert(fields[key], list[str])
+            fields[key] = keys.join(parts) if len(parts) != 1 else parts[0]
+            if len(parts) > 1:
+                fields["joined"] = {**fields.get("joined", {}), fields[key]: parts}
         return msgspec.convert(msgspec.to_builtins(fields, str_keys=True), Spec)
     except OSError as error:
         raise ValueError(f"cannot read {name}: {error.strerror}") from error

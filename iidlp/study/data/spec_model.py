@@ -1,6 +1,10 @@
 """From a spec to its `Model`."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
 
 from iidlp.host import plugins
 from iidlp.models.behaviour import Behaviour
@@ -14,6 +18,7 @@ from iidlp.population.model import Model
 from iidlp.population.networks.structure import Structure
 from iidlp.study.data.spec import ParameterSpec, Spec
 
+_T = TypeVar("_T")
 _SIGNS = {None: real, "positive": positive, "negative": negative}
 
 
@@ -29,6 +34,7 @@ def build_model(spec: Spec, prior: Hierarchical | None = None) -> Model:
 
     A saved model gives the `prior` that it was fitted under, in place of today's default.
     """
+    spec = msgspec.structs.replace(spec, parameters=by_coefficient(spec, spec.parameters))
     behaviour = _behaviour(spec)
     if spec.lapse or ("lapse" in spec.parameters and "lapse" not in behaviour.parameters):
         behaviour = with_lapse(behaviour)
@@ -54,6 +60,13 @@ def build_model(spec: Spec, prior: Hierarchical | None = None) -> Model:
     return Model(behaviour, structure, individual=individual, prior=prior or default_prior(spec))
 
 
+def by_coefficient(spec: Spec, settings: Mapping[str, _T]) -> dict[str, _T]:
+    """Settings by parameter. A categorical attribute's hold for those levels that have none."""
+    names = spec.coefficients()
+    spread = {one: given for name, given in settings.items() for one in names.get(name, [name])}
+    return spread | {name: given for name, given in settings.items() if name in spread}
+
+
 def _parameter(spec: Spec, name: str) -> ParameterSpec:
     given = spec.parameters.get(name)
     if isinstance(given, str):
@@ -62,7 +75,7 @@ def _parameter(spec: Spec, name: str) -> ParameterSpec:
 
 
 def _logit(spec: Spec) -> Behaviour:
-    if not (names := spec.attribute_names()):
+    if not (names := [name for own in spec.coefficients().values() for name in own]):
         raise ValueError("a multinomial logit needs options with attributes")
     signs = {name: _parameter(spec, name).sign for name in names}
     if spec.behaviour == LOGIT:
@@ -74,8 +87,12 @@ def _logit(spec: Spec) -> Behaviour:
 
 
 def _behaviour(spec: Spec) -> Behaviour:
+    levelled = spec.levelled()
     if spec.price and spec.behaviour != WTP_LOGIT:
-        raise ValueError(f'price is for behaviour = "{WTP_LOGIT}"')
+        if not levelled:
+            raise ValueError(f'price is for behaviour = "{WTP_LOGIT}", or attributes with levels')
+        if spec.price not in levelled or not levelled[spec.price].has_numbers:
+            raise ValueError("price must name an attribute whose levels are numbers")
     if spec.behaviour in READY:
         return READY[spec.behaviour]
     if spec.behaviour in (LOGIT, WTP_LOGIT):

@@ -11,7 +11,7 @@ from iidlp.study.data import layouts
 from iidlp.study.data.encoding import encode
 from iidlp.study.data.spec import Spec
 from iidlp.study.data.tables.table_files import Source
-from iidlp.study.estimation import model_file, predictions
+from iidlp.study.estimation import model_file, predictions, shares
 from iidlp.study.estimation.spec_fit import SpecFit
 from iidlp.study.estimation.verdict import require_reliable
 
@@ -46,7 +46,7 @@ class FittedModel(SpecFit):
 
     def predict(
         self,
-        people: Source,
+        people: Source | None = None,
         questions: Source | None = None,
         *,
         answers: Source | None = None,
@@ -59,7 +59,8 @@ class FittedModel(SpecFit):
         A respondent's result depends on the seed and on their own data, and not on the other rows.
 
         Args:
-            people: A row per respondent. If its rows hold designs too, each row is predicted.
+            people: A row per respondent. If its rows hold designs too, each row is predicted. A
+                model without covariates needs none: they are those in `answers`, or someone new.
             questions: Designs to put to everyone, or with a person column to those named.
             answers: Earlier answers, laid out as for `fit`, to infer each respondent's random
                 effects from. Those of someone without answers come from the population.
@@ -77,6 +78,33 @@ class FittedModel(SpecFit):
         """
         require_reliable(self.verdict, allow_unreliable)
         return predictions.predict(self, people, questions, answers, level, seed)
+
+    def shares(
+        self,
+        products: Source,
+        people: Source | None = None,
+        *,
+        none: bool = True,
+        level: float = 0.9,
+        allow_unreliable: bool = False,
+    ) -> pd.DataFrame:
+        """The share of people who would choose each of some products, under a logit.
+
+        It averages over people's tastes, so that similar products take share from each other.
+
+        Args:
+            products: A row per product, with a column per attribute. A column `product` names
+                them, and a column `market` parts them into sets that are offered apart.
+            people: Those who make up the market, if the model has covariates.
+            none: Whether people may choose nothing, if the spec has that option.
+            level: The probability that a credible interval holds.
+            allow_unreliable: Whether to predict from a fit that failed its checks.
+
+        Returns:
+            Each product's posterior mean `share`, with `lower` and `upper`.
+        """
+        require_reliable(self.verdict, allow_unreliable)
+        return shares.shares(self, products, people, none, level)
 
     def save(self, path: str | Path) -> None:
         """Writes an `.npz` file for `load_model`, whole or not at all."""

@@ -31,8 +31,10 @@ from iidlp.study.arrays import Floats, Integers
 from iidlp.study.data import encoding as encodings
 from iidlp.study.data import layouts
 from iidlp.study.data.answers import Answers
+from iidlp.study.data.keys import separated
 from iidlp.study.data.layouts import Rows
 from iidlp.study.data.model_format import ModelFormat
+from iidlp.study.data.spec import Spec
 from iidlp.study.data.tables import table_files
 from iidlp.study.data.tables.columns import Table, header_of
 from iidlp.study.data.tables.table_files import Source
@@ -62,7 +64,7 @@ class _Chunk(NamedTuple):
 
 def predict(
     fitted: SpecFit,
-    people: Source,
+    people: Source | None,
     questions: Source | None,
     answers: Source | None,
     level: float,
@@ -71,7 +73,9 @@ def predict(
     """See `FittedModel.predict`."""
     table_format, spec = fitted.table_format, fitted.spec
     require_level(level)
-    table = layouts.read_table(spec, people, "people")
+    table = layouts.read_table(
+        spec, _implied(spec, answers) if people is None else people, "people"
+    )
     owners, rows = np.arange(len(table)), None
     if questions is not None:
         owners, rows = _pairs(table_format, table, questions)
@@ -98,10 +102,11 @@ def predict(
         if spec.question and spec.question in rows.table:
             frame[spec.question] = rows.table[spec.question].texts()
         else:
-            frame = frame.join(pd.DataFrame(rows.designs, columns=table_format.names))
+            frame = frame.join(pd.DataFrame(table_format.cells(rows.designs)))
         names = [f"p_{option.name}" for option in table_format.options] or ["expected_answer"]
         frame[names] = outcomes.astype(np.float32)
-    return pd.concat([frame, pd.concat(estimates).iloc[owners].reset_index(drop=True)], axis=1)
+    own_estimates = pd.concat(estimates).iloc[owners].reset_index(drop=True)
+    return separated(spec.joined, pd.concat([frame, own_estimates], axis=1))
 
 
 def estimate(
@@ -159,6 +164,16 @@ def median_and_interval(draws: Floats, level: float) -> Floats:
     """[3, ...] from draws [S, ...], in their own precision."""
     require_level(level, len(draws))
     return np.quantile(draws, quantiles(level, len(draws)), axis=0)
+
+
+def _implied(spec: Spec, answers: Source | None) -> pd.DataFrame:
+    """The people of a model without covariates: those who answered, or else one new person."""
+    if spec.context:
+        raise ValueError("the model has covariates, so give a table of people")
+    if answers is None or not spec.person:
+        return pd.DataFrame({"new person": [1]})
+    keys = layouts.read_table(spec, answers, "answers")[spec.person].identifiers()
+    return pd.DataFrame({spec.person: list(keys.unique())})
 
 
 def _earlier(

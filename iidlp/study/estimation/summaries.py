@@ -29,6 +29,7 @@ from iidlp.study.arrays import Floats
 from iidlp.study.data import encoding as encodings
 from iidlp.study.data.encoding import Category
 from iidlp.study.data.numbers import Number
+from iidlp.study.estimation import part_worths
 from iidlp.study.estimation.predictions import median_and_interval
 from iidlp.study.estimation.spec_fit import SpecFit, quantities
 
@@ -52,6 +53,7 @@ class Summary:
         draws: A row per draw, with columns (parameter, quantity).
         curves: The same with columns (parameter, covariate, value).
         new_people: The parameters of a new respondent under each draw.
+        importances: In a conjoint study, a row per draw and a column per attribute.
         diagnostics: From Markov chains, each quantity's `r_hat`, `bulk_ess` and `tail_ess`, and
             whether it `passed`.
     """
@@ -59,6 +61,7 @@ class Summary:
     draws: pd.DataFrame
     curves: pd.DataFrame
     new_people: pd.DataFrame
+    importances: pd.DataFrame
     diagnostics: pd.DataFrame | None
 
     @property
@@ -74,6 +77,7 @@ class _Found(NamedTuple):
     quantities: dict[str, ByParameter]
     curves: dict[tuple[str, str | float], ByParameter]  # by covariate and value
     new_people: ByParameter
+    importances: dict[str, Floats]
 
 
 def summarise(fitted: SpecFit, contexts: Floats) -> Summary:
@@ -82,7 +86,7 @@ def summarise(fitted: SpecFit, contexts: Floats) -> Summary:
         if not np.ptp(contexts[:, place], axis=0).any():
             message = f"{covariate.name!r} is the same for everyone, so it has no effect to report"
             warnings.warn(message, stacklevel=2)
-    found, curves, new_people = _evaluate(fitted, contexts)
+    found, curves, new_people, importances = _evaluate(fitted, contexts)
     columns = {
         (parameter, quantity): values[parameter]
         for parameter, typical in found["typical"].items()
@@ -100,7 +104,34 @@ def summarise(fitted: SpecFit, contexts: Floats) -> Summary:
     diagnostics = None
     if fitted.verdict and fitted.verdict.chains:
         diagnostics = _diagnostics(draws, fitted.verdict.chains)
-    return Summary(draws, pd.DataFrame(points, dtype=float), pd.DataFrame(new_people), diagnostics)
+    frames = pd.DataFrame(points, dtype=float), pd.DataFrame(new_people), pd.DataFrame(importances)
+    return Summary(draws, *frames, diagnostics)
+
+
+def sample_of(contexts: Floats) -> Floats:
+    """A fixed number of the `contexts` [N, F]. With their mean it is exact for linear forms."""
+    sample = contexts[np.linspace(0, len(contexts) - 1, _PEOPLE).round().astype(int)]
+    return sample + (contexts.mean(0, float) - sample.mean(0, float)).astype(sample.dtype)
+
+
+def simulated_people(
+    fitted: SpecFit, sample: Floats, most: int | None = None
+) -> Iterator[ByParameter]:
+    """Blocks [B, N] of the parameters of people with these contexts, under each draw in turn.
+
+    With `most`, they are under so many draws, evenly spaced. The last block is padded.
+    """
+    from scipy.stats import qmc  # It takes half a second to import.
+
+    stored, size = fitted.stored, len(fitted.stored.population.effects.outputs)
+    contexts = sample.repeat(_EFFECT_DRAWS, 0) if size else sample
+    scores = special.ndtri(qmc.Sobol(size + 1, seed=0).random(len(contexts))).T[1:]
+    draws, count = jax.device_get((stored.weights, _roots(fitted))), most or stored.count
+    for start in range(0, count, _BLOCK):
+        index = (start + np.arange(_BLOCK)) % count * stored.count // count
+        yield _named(
+            fitted, _people(stored.population, *trees.take(draws, index), contexts, scores)
+        )
 
 
 def same_quantities(fitted: SpecFit, contexts: Floats, like: Summary) -> pd.DataFrame:
@@ -172,11 +203,8 @@ class _Typical:
 
 
 def _evaluate(fitted: SpecFit, contexts: Floats) -> _Found:
-    sample = contexts[np.linspace(0, len(contexts) - 1, _PEOPLE).round().astype(int)]
-    # With everyone's mean, the sample is exact for the linear parameters.
-    sample = sample + (contexts.mean(0, float) - sample.mean(0, float)).astype(sample.dtype)
-    typical = _Typical(fitted, sample)
-    low, high, new_people = _percentiles(fitted, sample)
+    typical = _Typical(fitted, sample := sample_of(contexts))
+    low, high, new_people, importances = _over_people(fitted, sample)
     found = {"typical": typical(), "10th percentile": low, "90th percentile": high}
     found |= _random_effects(typical)
     curves: dict[tuple[str, str | float], ByParameter] = {}
@@ -199,7 +227,7 @@ def _evaluate(fitted: SpecFit, contexts: Floats) -> _Found:
             effects = dict(_effects_of_number(typical, covariate, place, known))
         found |= {f"{covariate.name}: {name}": change for name, change in effects.items()}
         curves |= {(covariate.name, point): values for point, values in points.items()}
-    return _Found(found, curves, new_people)
+    return _Found(found, curves, new_people, importances)
 
 
 def _at(typical: _Typical, number: Number, place: slice, value: float) -> ByParameter:
@@ -231,30 +259,24 @@ def _change(before: ByParameter, after: ByParameter, step: float = 1.0) -> ByPar
     return {name: (after[name] - before[name]) / step for name in before}
 
 
-def _percentiles(fitted: SpecFit, sample: Floats) -> tuple[ByParameter, ByParameter, ByParameter]:
-    """The 10th and the 90th percentile of people's parameters, and one of those people."""
-    from scipy.stats import qmc  # It takes half a second to import.
-
-    stored, size = fitted.stored, len(fitted.stored.population.effects.outputs)
-    contexts = sample.repeat(_EFFECT_DRAWS, 0) if size else sample
-    scores = special.ndtri(qmc.Sobol(size + 1, seed=0).random(len(contexts))).T[1:]
-    draws = jax.device_get((stored.weights, _roots(fitted)))
-    ranks = np.round(np.array([0.1, 0.9]) * (len(contexts) - 1)).astype(int)
-    picks = np.random.default_rng(0).integers(len(contexts), size=stored.count)
-    parts = []
-    for start in range(0, stored.count, _BLOCK):
-        index = (start + np.arange(_BLOCK)) % stored.count
-        weights, roots = trees.take(draws, index)
-        hidden = _people(stored.population, weights, roots, contexts, scores)
-        parts.append(
-            {
-                name: np.c_[np.sort(values)[:, ranks], values[np.arange(_BLOCK), picks[index]]]
-                for name, values in _named(fitted, hidden).items()
-            }
+def _over_people(fitted: SpecFit, sample: Floats) -> list[dict[str, Floats]]:
+    """Under each draw: people's 10th and 90th percentiles, one person, and the mean importances."""
+    random, count, parts = np.random.default_rng(0), fitted.stored.count, []
+    for people in simulated_people(fitted, sample):
+        size = next(iter(people.values())).shape[1]
+        ranks, picks = (
+            np.round(np.array([0.1, 0.9]) * (size - 1)),
+            random.integers(size, size=_BLOCK),
         )
-    joined = {name: np.vstack([part[name] for part in parts])[: stored.count] for name in parts[0]}
-    low, high, one = ({name: rows[:, k] for name, rows in joined.items()} for k in range(3))
-    return low, high, one
+        ends = {name: np.sort(values)[:, ranks.astype(int)] for name, values in people.items()}
+        low, high = ({name: both[:, k] for name, both in ends.items()} for k in range(2))
+        one = {name: values[np.arange(_BLOCK), picks] for name, values in people.items()}
+        shares = part_worths.importances(fitted, people) if fitted.table_format.levelled else {}
+        parts.append([low, high, one, {name: share.mean(1) for name, share in shares.items()}])
+    return [
+        {name: np.concatenate([block[name] for block in kind])[:count] for name in kind[0]}
+        for kind in zip(*parts, strict=True)
+    ]
 
 
 def _roots(fitted: SpecFit) -> Floats:

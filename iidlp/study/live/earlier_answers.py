@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from iidlp.study import ids
 from iidlp.study.data import layouts
 from iidlp.study.data.designs import TableFormat
 from iidlp.study.data.encoding import Encoding
@@ -18,7 +19,7 @@ from iidlp.study.data.spec import Spec
 from iidlp.study.data.tables.columns import Table, header_of
 from iidlp.study.data.tables.table_files import Source
 from iidlp.study.live import showing
-from iidlp.study.live.storage import cells, ids, stored
+from iidlp.study.live.storage import cells, stored
 from iidlp.study.live.storage.cells import Cells, dumps
 from iidlp.study.live.storage.ledger import OWN_COLUMNS, Ask, Question
 
@@ -49,6 +50,8 @@ def read(
     """
     table = layouts.read_table(table_format.spec, source, "answers", *OWN_COLUMNS)
     if all(name in table for name in OWN_COLUMNS):
+        if layout.option in table:
+            return _from_option_rows(table_format, layout, table)
         return _from_export(table_format, table)
     person = layout.person or (
         table_format.spec.person if table_format.spec.person in table else None
@@ -107,9 +110,22 @@ def as_asks(
     return list(kept.values())
 
 
+def _from_option_rows(table_format: TableFormat, layout: Spec, table: Table) -> Earlier:
+    """An export with a row per option."""
+    answer = layout.answer if isinstance(layout.answer, str) else table_format.spec.answer
+    spec = msgspec.structs.replace(table_format.spec, answer=answer)
+    table_format = dataclasses.replace(table_format, spec=spec)
+    rows = layouts.read_questions(table_format, table, answered=True)
+    rows = rows.take(np.flatnonzero(~np.isnan(np.asarray(rows.answers))))
+    others = cells.of_option_rows(table_format, rows, table)
+    others = {name: values for name, values in others.items() if name not in OWN_COLUMNS}
+    return Earlier(rows, cells.by_row(others, len(rows)), True)
+
+
 def _from_export(table_format: TableFormat, table: Table) -> Earlier:
+    """An export with a row per question."""
     spec = table_format.spec
-    if spec.option:
+    if spec.option:  # Version 0.1.0 wrote these.
         designs = np.stack([table[name].numbers() for name in table_format.names], 1)
     else:
         designs = table_format.read(table)

@@ -1,7 +1,7 @@
 """Recording a study's answers and exporting them. With a built-in behaviour it needs no JAX."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import pandas as pd
@@ -16,6 +16,10 @@ from iidlp.study.live import recording, showing
 from iidlp.study.live.recording import Recorded
 from iidlp.study.live.storage import ledger
 from iidlp.study.live.storage.study_file import StudyFile
+
+
+class UnknownPersonError(ValueError):
+    """A key that is nobody's in the study."""
 
 
 class Logbook(NamedTuple):
@@ -41,14 +45,32 @@ class Logbook(NamedTuple):
         """As for `Study.record`."""
         source = pd.DataFrame([dict(answers)]) if isinstance(answers, Mapping) else answers
         keyed = self.layout.keyed()
-        table = layouts.read_table(keyed.spec, source, "answers", "ask")
-        if keyed.spec.option in table and all(n in table for n in keyed.spec.design_columns()):
+        spec = self.layout.spec
+        table = layouts.read_table(keyed.spec, source, "answers", "ask", *spec.columns())
+        if spec.option in table and all(name in table for name in spec.design_columns()):
             table = recording.by_question(keyed, self.layout, table)
+        elif spec.option and isinstance(spec.answer, str) and spec.answer in table:
+            # With a row per question the answer may be under the spec's name for it.
+            column = str(keyed.spec.answer)
+            filled = column in table and (table[column].texts() != "").any()
+            table = table if filled else table.with_column(column, table[spec.answer])
         with self.file.writing() as connection:
             return recording.record(connection, keyed, table, replace)
 
-    def export(self) -> pd.DataFrame:
+    def export(self, excluded: bool = False) -> pd.DataFrame:
         """As for `Study.export`."""
-        with self.file.reading() as connection:
-            log = ledger.log(connection)
-        return showing.export(self.layout.keyed(), log)
+        with self.file.snapshot() as connection:
+            log, left_out = ledger.log(connection), ledger.excluded(connection)
+        log = [ask for ask in log if excluded or ask.person not in left_out]
+        frame = showing.export(self.layout.keyed(), log)
+        if excluded:
+            frame = frame.assign(excluded=[ask.person in left_out for ask in log])
+        return showing.laid_out(self.layout, frame)
+
+    def exclude(self, people: Iterable[str], excluded: bool) -> None:
+        """As for `Study.exclude`."""
+        with self.file.writing() as connection:
+            for person in people:
+                if not ledger.people(connection, [person]):
+                    raise UnknownPersonError(f"{person!r} is not in this study: nothing changed")
+                ledger.set_excluded(connection, person, excluded)

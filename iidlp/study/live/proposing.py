@@ -21,8 +21,9 @@ from iidlp.models.panel import growing_capacity
 from iidlp.study import rules
 from iidlp.study.arrays import Integers
 from iidlp.study.data.model_format import ModelFormat
+from iidlp.study.estimation.interviewer import Interviewer, example_designs
 from iidlp.study.estimation.spec_fit import SpecFit
-from iidlp.study.live import unlisted
+from iidlp.study.live import interviewing, unlisted
 from iidlp.study.live.storage import ledger, stored
 from iidlp.study.live.storage.cells import loads
 from iidlp.study.live.storage.ledger import Ask, Question
@@ -30,6 +31,7 @@ from iidlp.study.live.storage.stored import Candidates
 
 _PENDING_WINDOW = 256  # later asks, after which a joint rule takes an open one to be abandoned
 _SAMPLED = 256  # answers whose contexts stand for the population, one for each target of EPIG
+_POOL = 64  # random questions from the levels, among which a joint rule chooses
 _LEAST_CAPACITY = 1024  # rows of a history: more than one person answers, and cheap to pad to
 
 
@@ -101,26 +103,61 @@ class Cohort:
 
 
 def propose(
-    key: Key, fitted: SpecFit, table_format: ModelFormat, cohort: Cohort, request: Request
+    key: Key, interviewer: Interviewer, table_format: ModelFormat, cohort: Cohort, request: Request
 ) -> Proposal:
     """Runs the rule: for the whole cohort if it is joint, or else for one person at a time."""
-    method, candidates = rules.get_rule(request.rule), request.candidates
-    if rules.selects(method) and not candidates.questions:
+    method, joint = rules.get_rule(request.rule), rules.is_joint(request.rule)
+    if table_format.levelled and not request.candidates.questions:
+        if not joint:
+            return Proposal(list(_made(key, interviewer, table_format, cohort, request)), None)
+        pool = unlisted.of_rows(table_format, example_designs(key, interviewer.space, _POOL))
+        request = dataclasses.replace(request, candidates=Candidates.of(pool))
+    if rules.selects(method) and not request.candidates.questions:
         raise ValueError("this study has no questions of its own: give some")
     offers = {}
     for person, asks in cohort.own.items():
         designs = [] if request.repeat else loads(ask.design for ask in asks)
-        offer = candidates.offer(person, stored.identities(np.array(designs)))
+        offer = request.candidates.offer(person, stored.identities(np.array(designs)))
         if offer.fresh.any() or not rules.selects(method):
             offers[person] = offer
-    joint = rules.is_joint(request.rule) and offers
-    groups = [offers] if joint else [{person: offer} for person, offer in offers.items()]
+    if not joint and request.count == 1 and table_format.options:
+        return Proposal(list(_listed(key, interviewer, cohort, offers, request)), None)
+    groups = [offers] if joint and offers else [{one: offer} for one, offer in offers.items()]
+    given = interviewer.fitted, table_format, method, cohort
     proposals = [
-        _run(jax.random.fold_in(key, number), fitted, table_format, method, cohort, group, request)
+        _run(jax.random.fold_in(key, number), *given, group, request)
         for number, group in enumerate(groups)
     ]
     picks = [pick for proposal in proposals for pick in proposal.picks]
     return Proposal(picks, proposals[-1].state if proposals else None)
+
+
+def _made(
+    key: Key, interviewer: Interviewer, table_format: ModelFormat, cohort: Cohort, request: Request
+) -> Iterator[Pick]:
+    for name, context in cohort.people.items():
+        person = interviewing.person_of(interviewer, context, cohort.own[name])
+        given = interviewing.key_for(key, name), interviewer, person, request.rule
+        for question, score in interviewing.made(*given, table_format, request.count):
+            yield Pick(name, question, _rounded(score))
+
+
+def _listed(
+    key: Key,
+    interviewer: Interviewer,
+    cohort: Cohort,
+    offers: Mapping[str, stored.Offer],
+    request: Request,
+) -> Iterator[Pick]:
+    for name, offer in offers.items():
+        person = interviewing.person_of(interviewer, cohort.people[name], cohort.own[name])
+        given = interviewing.key_for(key, name), interviewer, person, request.rule
+        question, score = interviewing.listed(*given, request.candidates, offer)
+        yield Pick(name, question, _rounded(score))
+
+
+def _rounded(score: float | None) -> float | None:
+    return None if score is None else float(f"{score:.7g}")
 
 
 def _run(
@@ -161,7 +198,7 @@ def _run(
         for row in wanted:
             seat, choice, score = row // each, asked.candidate[row], None
             if scores is not None and choice >= 0:
-                score = float(f"{scores[choice] if scores.ndim == 1 else scores[choice, seat]:.7g}")
+                score = _rounded(scores[choice] if scores.ndim == 1 else scores[choice, seat])
             question = questions.get(row) or request.candidates.questions[places[choice, seat]]
             yield Pick(people[seat], question, score)
 

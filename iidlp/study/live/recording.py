@@ -150,7 +150,7 @@ def _require_as_shown(table_format: TableFormat, table: Table, asks: Sequence[As
             if text and not cells.is_same(text, values[place]):
                 table[name].fail(place, problem.format(values[place]))
 
-    for name in table_format.names if spec.option else spec.design_columns():
+    for name in cells.design_columns(table_format) if spec.option else spec.design_columns():
         require(name, [row.get(name) for row in shown])
     offered = table_format.offered(np.array(loads(ask.design for ask in asks)))
     for place, option in enumerate(table_format.options):

@@ -9,45 +9,24 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from iidlp.base import compiling
 from iidlp.base.types import Key
 from iidlp.inference.base import Fit
 from iidlp.inference.posteriors import Stored, with_effects
-from iidlp.population.base import Examples, Population
-from iidlp.population.model import Model
+from iidlp.population.base import Population
 from iidlp.population.pilot import Pilot, with_features
 from iidlp.population.regression.linearised import Linearised
-from iidlp.study.arrays import Floats
 from iidlp.study.data import encoding
 from iidlp.study.data.spec import Spec, with_effort
-from iidlp.study.data.spec_model import default_prior
-from iidlp.study.data.tables.columns import Table
 from iidlp.study.estimation.estimator import Estimator
 from iidlp.study.estimation.fitted_model import FittedModel
-from iidlp.study.estimation.spec_fit import SpecModel, prior_draws
 from iidlp.study.live.storage import stored
 from iidlp.study.live.storage.ledger import Ask
-
-_PRIOR_DRAWS = 512
 
 
 def study_spec(spec: Spec) -> Spec:
     """In a study people answer repeatedly, and the first periods need a prior."""
     inference = "auto" if spec.inference == "maximum_likelihood" else spec.inference
     return msgspec.structs.replace(spec, person=spec.person or "person", inference=inference)
-
-
-def from_priors(key: Key, spec: Spec, people: Table, designs: Floats) -> FittedModel:
-    """Draws from the prior, in the units of these people and designs [D, V]."""
-    start = SpecModel(spec, encoding.of_spec(spec, people), default_prior(spec))
-    contexts = encoding.encode(start.encoding, people)
-    examples = Examples.given(contexts, start.table_format.shape(designs))
-    return FittedModel(spec, start.encoding, start.prior, _prior_draws(key, start.model, examples))
-
-
-@compiling.jit
-def _prior_draws(key: Key, model: Model, examples: Examples) -> Fit:
-    return Fit(prior_draws(key, model.prior.population(model, examples), _PRIOR_DRAWS))
 
 
 def from_pilot(key: Key, pilot: FittedModel) -> FittedModel:

@@ -9,15 +9,18 @@ import jax
 import numpy as np
 import pandas as pd
 
-from iidlp.study import rules
+from iidlp.study import ids, rules
 from iidlp.study.data import layouts
+from iidlp.study.data.question_space import QuestionSpace
 from iidlp.study.data.spec import Spec
 from iidlp.study.data.tables.columns import header_of
 from iidlp.study.data.tables.table_files import Source
 from iidlp.study.estimation import spec_fit
 from iidlp.study.estimation.fitted_model import FittedModel, warn_if_unreachable
+from iidlp.study.estimation.interviewer import example_designs
+from iidlp.study.estimation.unfitted import EXAMPLES, from_priors, imagined_people
 from iidlp.study.live import earlier_answers, refitting
-from iidlp.study.live.storage import database, ids, ledger, stored
+from iidlp.study.live.storage import database, ledger, stored
 from iidlp.study.live.storage.cells import loads
 
 Sources: TypeAlias = Source | Sequence[Source]
@@ -50,17 +53,23 @@ def create(
         for sources, suspect in ((answers, pilot is not None), (new_answers, False))
         for source in ([sources] if isinstance(sources, str | Path | pd.DataFrame) else sources)
     ]
+    made = None
+    if table_format.levelled and not listed:
+        made = example_designs(key, QuestionSpace.of(table_format), EXAMPLES)
     if pilot is None:
         rows = max((one.rows for one, _ in tables), key=len, default=None)
-        sample = table or (rows.table if rows else None)
+        sample = table or (rows.table if rows else imagined_people(given))
         designs = np.array(loads(q.design for q in listed) or (rows.designs if rows else []))
+        if not len(designs) and made is not None:
+            designs = made
         if not (len(designs) or rules.selects(method)):  # The first answers will give the units.
             designs = table_format.blank(1)
-        if sample is None or not len(designs):
+        if not len(designs):
             raise ValueError(
-                "a study without a pilot needs people and questions, or answers, to start from"
+                "a study without a pilot needs questions, attributes with levels, or answers to "
+                "start from"
             )
-        first, prefix = refitting.from_priors(key, given, sample, designs), ids.PLAIN_PREFIX
+        first, prefix = from_priors(key, given, sample, designs), ids.PLAIN_PREFIX
     else:
         first, prefix = refitting.from_pilot(key, pilot), _name_of(pilot)
     asks = earlier_answers.as_asks(table_format, first.encoding, tables, listed, prefix)

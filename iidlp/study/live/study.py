@@ -1,8 +1,7 @@
 """A live study, kept in one SQLite file."""
 
 import functools
-import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from sqlite3 import Connection
 
@@ -10,31 +9,27 @@ import jax
 import pandas as pd
 
 from iidlp.base.hardware import preferring_cpu
-from iidlp.base.types import Key
-from iidlp.host import files, plugins
+from iidlp.host import plugins
 from iidlp.inference.predictive import require_level
 from iidlp.study import rules
-from iidlp.study.data import encoding, layouts
-from iidlp.study.data.model_format import ModelFormat
-from iidlp.study.data.spec import SpecSource, load_spec, with_effort
+from iidlp.study.data import encoding, keys, layouts
+from iidlp.study.data.spec import SpecSource, load_spec
 from iidlp.study.data.tables.table_files import Source
 from iidlp.study.estimation import predictions, summaries
-from iidlp.study.estimation.fitted_model import FittedModel, from_arrays, load_model
+from iidlp.study.estimation.fitted_model import FittedModel, load_model
 from iidlp.study.estimation.verdict import require_reliable
-from iidlp.study.live import proposing, refitting, showing, starting
+from iidlp.study.live import asking, quality, showing, starting
+from iidlp.study.live.fits import Fits
 from iidlp.study.live.logbook import Logbook
-from iidlp.study.live.proposing import Cohort, Pick, Proposal, Request
+from iidlp.study.live.proposing import Request
 from iidlp.study.live.recording import Recorded
 from iidlp.study.live.starting import Sources
-from iidlp.study.live.storage import ids, ledger, stored
+from iidlp.study.live.storage import ledger, stored
 from iidlp.study.live.storage.cells import Cells
-from iidlp.study.live.storage.ledger import Ask, FitRecord
 from iidlp.study.live.storage.stored import Candidates
 from iidlp.study.live.storage.study_file import StudyFile
 from iidlp.study.report import priors
 from iidlp.study.report.report import Report, posterior_table
-
-_PROPOSE, _REFIT = range(2)
 
 
 class Study:
@@ -67,7 +62,7 @@ class Study:
 
     def __init__(self, path: str | Path, *, trust: plugins.Trust = ()) -> None:
         self._file, self._trust = StudyFile(path), trust
-        self._load = functools.lru_cache(3)(self._load_fit)
+        self._fits = Fits(self._file, trust)
         self.path, self.rule = self._file.path, self._file.settings.rule
 
     @classmethod
@@ -91,12 +86,12 @@ class Study:
 
         Args:
             path: The new file.
-            spec: The model and its priors. It takes its units from `people` and `questions`, or
-                from earlier answers.
+            spec: The model and its priors. It takes its units from `people` and `questions`, from
+                earlier answers, or from its own levels and survey.
             pilot: A fitted model or its file. It is the prior of every later fit.
             people: The first people.
-            questions: The candidates of every proposal that is given none. A policy that makes
-                its own designs needs none.
+            questions: The candidates of every proposal that is given none. Without any, they are
+                made from the attributes' levels, or by a policy that makes its own designs.
             answers: Earlier answers: one or more tables that `fit` reads or `export` wrote. Their
                 people join the study, keep their answers and get none of those questions again.
                 A pilot is taken to have been fitted to them, so refits leave them out, unless a
@@ -130,7 +125,7 @@ class Study:
         )
         named = list(filter(plugins.is_plugin, [given.behaviour, rule or ""]))
         study = cls(path, trust=named)
-        study._refit()
+        study._fits.refit()
         return study
 
     @property
@@ -138,7 +133,7 @@ class Study:
         """The fit that chooses questions: the latest that passed its checks."""
         with self._file.reading() as connection:
             in_use = ledger.fit_in_use(connection)
-        return self._load(in_use)
+        return self._fits.load(in_use)
 
     def propose(
         self,
@@ -161,20 +156,24 @@ class Study:
             refit: Whether to `refit` first, if there are new answers.
 
         Returns:
-            A row per question: its id in `ask`, the person, the question's name and columns, and
-            an empty answer column to fill in and `record`.
+            A row per question, or per option if the spec's tables have that: its id in `ask`, the
+            person, the question's name and columns, and an empty answer column to `record`.
         """
         if count < 1:
             raise ValueError(f"count must be positive, not {count}")
         rules.get_rule(rule := rule or self._own_rule())
-        listed = None if questions is None else stored.read_questions(self._table_format, questions)
+        listed = (
+            None if questions is None else stored.read_questions(self._fits.table_format, questions)
+        )
         candidates = self._candidates if listed is None else Candidates.of(listed)
         cohort = self._cohort(people)
         if refit:
-            self._refit()
+            self._fits.refit()
         self._warn_of_unusual([person for person, context in cohort.items() if context is None])
-        asks = self._propose(cohort, Request(rule, candidates, count, repeat))
-        return showing.proposal(self._table_format, asks)
+        asks = asking.ask(self._file, self._fits, cohort, Request(rule, candidates, count, repeat))
+        return showing.laid_out(
+            self._logbook.layout, showing.proposal(self._fits.table_format, asks)
+        )
 
     def ask(self, person: str | int | Mapping[str, object]) -> Cells | None:
         """One person's current question: their oldest open one, or else a new one.
@@ -185,11 +184,11 @@ class Study:
             person: A known key, or a mapping with the key and the context.
 
         Returns:
-            A row like those of `propose`, or None if the rule has nothing more to ask them.
+            The question as one row, or None if the rule has nothing more to ask them.
         """
         request = Request(self._own_rule(), self._candidates, count=1, repeat=False)
-        asks = self._propose(self._one_person(person), request, reuse=True)
-        return showing.shown(self._table_format, asks[0]) if asks else None
+        asks = asking.ask(self._file, self._fits, self._one_person(person), request, reuse=True)
+        return showing.shown(self._fits.table_format, asks[0]) if asks else None
 
     def skip(self, ask: str | int) -> None:
         """Lets `ask` move on from a question that its person declined. A late answer still counts.
@@ -230,18 +229,40 @@ class Study:
         Returns:
             The latest fit, whose `verdict` says whether it passed.
         """
-        self._refit(effort)
+        self._fits.refit(effort)
         with self._file.reading() as connection:
             latest = ledger.latest_fit(connection)
-        return self._load(latest)
+        return self._fits.load(latest)
 
     def status(self) -> dict[str, str | int]:
         """The rule, counts of people, questions and answers, the latest fit and the one in use."""
         return self._file.status()
 
-    def export(self) -> pd.DataFrame:
-        """A row for every question asked, with its answer, its context and how it was chosen."""
-        return self._logbook.export()
+    def export(self, *, excluded: bool = False) -> pd.DataFrame:
+        """Every question asked, with its answer, its context and how it was chosen.
+
+        Args:
+            excluded: Whether to keep the people who are excluded, with a column that says so.
+
+        Returns:
+            A row per question, or per option if the spec's tables have that.
+        """
+        return self._logbook.export(excluded)
+
+    def respondents(self) -> pd.DataFrame:
+        """A row per person, with how far they came and any signs that they took no care."""
+        with self._file.reading() as connection:
+            in_use = ledger.fit_in_use(connection)
+        return quality.respondents(self._file, self._fits.interviewer(in_use))
+
+    def exclude(self, people: str | Iterable[str], *, undo: bool = False) -> None:
+        """Leaves people out of later fits, estimates, proposals and exports. Nothing is deleted.
+
+        Args:
+            people: One person's key, or several.
+            undo: Whether to take them back instead.
+        """
+        self._logbook.exclude([people] if isinstance(people, str) else map(str, people), not undo)
 
     def estimates(self, level: float = 0.9, *, allow_unreliable: bool = False) -> pd.DataFrame:
         """Each person's parameters given their own answers, after a `refit`.
@@ -275,7 +296,7 @@ class Study:
         contexts = stored.encode(fitted.encoding, people)
         summary = summaries.summarise(fitted, contexts)
         if self._file.settings.pilot:
-            pilot = self._load(self._file.first)
+            pilot = self._fits.load(self._file.first)
             prior = priors.intervals(pilot, stored.encode(pilot.encoding, people), summary)
         else:
             prior = priors.intervals(priors.drawn(fitted), contexts, summary)
@@ -287,7 +308,7 @@ class Study:
         self, fitted: FittedModel, level: float
     ) -> tuple[list[str], Callable[[], pd.DataFrame]]:
         """Everyone's stored context, and a function that estimates their parameters as of now."""
-        with self._file.reading() as connection:
+        with self._file.snapshot() as connection:
             answered, people = ledger.answered(connection), _everyone(connection)
 
         @preferring_cpu()
@@ -296,74 +317,10 @@ class Study:
             contexts = stored.encode(fitted.encoding, list(people.values()))
             key = jax.random.key(self._file.settings.seed)
             values = predictions.estimate(key, fitted, contexts, own, level)
-            return pd.DataFrame({self._table_format.spec.person: list(people)}).join(values)
+            frame = pd.DataFrame({fitted.spec.person: list(people)}).join(values)
+            return keys.separated(fitted.spec.joined, frame)
 
         return list(people.values()), estimate
-
-    @preferring_cpu()
-    def _refit(self, effort: int | None = None) -> None:
-        first = self._load(self._file.first)
-        effort = with_effort(first.spec, effort).effort
-        with self._file.reading() as connection:
-            last, fit = ledger.last_answer(connection), ledger.latest_fit(connection)
-            if not last or (last <= fit.last_answer and (fit.reliable or fit.effort >= effort)):
-                return
-            asks = [ask for ask in ledger.answered(connection) if not ask.in_pilot]
-            roster = ledger.everyone(connection)
-            latest = ledger.answer_numbered(connection, last)
-        key = jax.random.fold_in(self._key(_REFIT, last), effort)
-        fitted = refitting.refit(key, first, self._file.settings.pilot, roster, asks, effort)
-        saved = fitted.to_bytes()
-        with self._file.writing() as connection:
-            if ledger.answer_numbered(connection, last) != latest:  # A backup was restored.
-                raise self._file.replaced()
-            ledger.add_fit(connection, saved, last, len(asks), fitted.reliable, effort)
-
-    @preferring_cpu()
-    def _propose(
-        self, given: Mapping[str, str | None], request: Request, *, reuse: bool = False
-    ) -> list[Ask]:
-        """Chooses without the lock, and again for anyone whom someone else asked meanwhile.
-
-        With `reuse`, the one person `given` gets their open question if they have one.
-        """
-        asks: list[Ask] = []
-        while given:
-            with self._file.reading() as connection:
-                fit, before = ledger.fit_in_use(connection), ledger.last_period(connection)
-                cohort = Cohort.read(connection, given, request.rule)
-            waiting = [ask for own in cohort.own.values() for ask in own if reuse and ask.is_open]
-            proposal = Proposal([], None)
-            if not waiting:
-                key = self._key(_PROPOSE, before + 1)
-                proposal = proposing.propose(
-                    key, self._load(fit), self._table_format, cohort, request
-                )
-            if not any([*proposal, *given.values()]):  # There is nothing to store.
-                return asks + waiting[:1]
-            with self._file.writing() as connection:
-                late = set() if waiting else cohort.overtaken(connection, request.rule, proposal)
-                ledger.enrol(connection, {person: new for person, new in given.items() if new})
-                picks = [pick for pick in proposal.picks if pick.person not in late]
-                asks += waiting[:1] + self._store(connection, cohort, picks, request.rule, fit)
-                if proposal.state is not None and not late:
-                    ledger.set_state(connection, request.rule, proposal.state)
-            given = {person: context for person, context in given.items() if person in late}
-        return asks
-
-    def _store(
-        self, connection: Connection, cohort: Cohort, picks: list[Pick], rule: str, fit: FitRecord
-    ) -> list[Ask]:
-        """Stores picks as the asks of a new period."""
-        period, asks = ledger.last_period(connection) + 1, []
-        for place, (person, (_, name, design, cells), score) in enumerate(picks):
-            shown = period, person, cohort.people[person], name, design, cells
-            own = ids.ask_id(
-                self._file.settings.prefix, self._file.settings.identity, place, *shown
-            )
-            ask = Ask(None, own, *shown, rule, fit.fit, score, ledger.now())
-            asks.append(ledger.add_ask(connection, ask))
-        return asks
 
     def _one_person(self, person: str | int | Mapping[str, object]) -> Mapping[str, str | None]:
         if isinstance(person, Mapping):
@@ -371,12 +328,12 @@ class Study:
         with self._file.reading() as connection:
             known = ledger.people(connection, [str(person)])
         return dict.fromkeys(known) or self._one_person(
-            {str(self._table_format.spec.person): person}
+            {str(self._fits.table_format.spec.person): person}
         )
 
     def _cohort(self, people: Source | None) -> Mapping[str, str | None]:
         """Each person's context from the table, or None where the stored one stands."""
-        spec = self._table_format.spec
+        spec = self._fits.table_format.spec
         if people is None:
             with self._file.reading() as connection:
                 return dict.fromkeys(_everyone(connection))
@@ -405,24 +362,12 @@ class Study:
         return Logbook.of(self._file, self._trust)
 
     @functools.cached_property
-    def _table_format(self) -> ModelFormat:
-        return self._load(self._file.first).table_format.keyed()
-
-    @functools.cached_property
     def _candidates(self) -> Candidates:
         with self._file.reading() as connection:
             return Candidates.of(ledger.questions(connection))
 
-    @preferring_cpu()
-    def _load_fit(self, fit: FitRecord) -> FittedModel:
-        content, name = self._file.saved(fit)
-        return from_arrays(files.unpack_arrays(io.BytesIO(content), name), name, self._trust)
-
-    def _key(self, purpose: int, number: int) -> Key:
-        return jax.random.fold_in(jax.random.key(self._file.settings.seed), 2 * number + purpose)
-
 
 def _everyone(connection: Connection) -> dict[str, str]:
-    if not (everyone := ledger.everyone(connection)):
+    if not (everyone := ledger.included(connection)):
         raise ValueError("this study has no people yet: give some")
     return everyone

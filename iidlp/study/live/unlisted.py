@@ -1,50 +1,51 @@
-"""Designs that a policy made itself, as questions in the columns of the spec."""
-
-from collections.abc import Iterator
+"""Designs that were made for a person, and are in no list, as questions in the spec's columns."""
 
 import jax
 import numpy as np
 import pandas as pd
 
 from iidlp.base.types import Design
+from iidlp.study import ids
 from iidlp.study.arrays import Floats
+from iidlp.study.data import keys, layouts
 from iidlp.study.data.designs import TableFormat
-from iidlp.study.data.spec import Cell
-from iidlp.study.live.storage import cells, ids, stored
-from iidlp.study.live.storage.cells import dumps, loads
+from iidlp.study.live.storage import cells, stored
+from iidlp.study.live.storage.cells import dumps
 from iidlp.study.live.storage.ledger import Question
 
 _TOLERANCE = 1e-5  # relative, between a design and what its columns read back as
-_LOTTERY_PARTS = {"outcomes": "outcome", "probabilities": "probability"}
+_VERSION = "adaptive"  # in the other columns of a question's key, if it has several
+
+
+def of_rows(table_format: TableFormat, rows: Floats) -> list[Question]:
+    """Each of the designs [R, V], named after its numbers."""
+    shown = map(dumps, cells.by_row(cells.of_designs(table_format, rows), len(rows)))
+    versions = [_VERSION] * (len(table_format.spec.parts(str(table_format.spec.question))) - 1)
+    return [
+        Question(None, keys.join([*versions, ids.short_name(design)]), design, own)
+        for design, own in zip(stored.design_texts(rows), shown, strict=True)
+    ]
 
 
 def questions(table_format: TableFormat, designs: Design) -> list[Question]:
-    """Each of the designs [R, ...], named after its numbers.
+    """The same for a policy's designs [R, ...].
 
     Raises if the spec's columns cannot show one, as when it changes what the spec holds constant.
     """
     if not len(jax.tree.leaves(designs)[0]):
         return []
     rows = _as_rows(table_format, designs)
-    columns = dict(zip(table_format.names, rows.T.tolist(), strict=True))
     if table_format.spec.option:
-        shown = map(dumps, cells.by_row(columns, len(rows)))
-        made = [
-            Question(None, "", *both) for both in zip(stored.design_texts(rows), shown, strict=True)
-        ]
-    else:
-        named = {
-            cell: columns[name] for name, cell in _sources(table_format) if isinstance(cell, str)
-        }
-        made = stored.read_questions(table_format, pd.DataFrame(named))
-        wrong = ~np.isclose(loads(one.design for one in made), rows, _TOLERANCE, 1e-7)
-        if wrong.any():
-            row, place = np.argwhere(wrong)[0]
-            raise ValueError(
-                f"the rule set {table_format.names[place]} to {rows[row, place]:g}, which the "
-                "spec's columns cannot show: give it a column of its own"
-            )
-    return [one._replace(question=ids.short_name(one.design)) for one in made]
+        return of_rows(table_format, rows)
+    columns = pd.DataFrame(cells.of_designs(table_format, rows))
+    read = table_format.read(layouts.read_table(table_format.spec, columns, "questions"))
+    if (wrong := ~np.isclose(read, rows, _TOLERANCE, 1e-7)).any():
+        row, place = np.argwhere(wrong)[0]
+        raise ValueError(
+            f"the rule set {table_format.names[place]} to {rows[row, place]:g}, which the "
+            "spec's columns cannot show: give it a column of its own"
+        )
+    return of_rows(table_format, read)
 
 
 def _as_rows(table_format: TableFormat, designs: Design) -> Floats:
@@ -59,16 +60,3 @@ def _as_rows(table_format: TableFormat, designs: Design) -> Floats:
     rows[:, : numbers.shape[1]] = numbers  # Only a `Menu` says what is on offer.
     rows[:, :-count] *= table_format.offered(rows).repeat(rows.shape[1] // count - 1, axis=1)
     return rows
-
-
-def _sources(table_format: TableFormat) -> Iterator[tuple[str, Cell | None]]:
-    """Each of `TableFormat.names`, with the column or constant that the spec reads it from."""
-    yield from ((name, name) for name in table_format.spec.design_cells())
-    for option in table_format.options if table_format.attributes else []:
-        for attribute, listed in option.attributes.items():
-            if (name := f"{option.name}.{attribute}") in table_format.names:
-                yield name, listed[0]
-                continue
-            for number, cell in enumerate(listed, 1):
-                yield f"{option.name}.{_LOTTERY_PARTS[attribute]}_{number}", cell
-        yield f"{option.name}.available", option.available

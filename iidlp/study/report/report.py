@@ -16,12 +16,17 @@ from iidlp.study.estimation.estimator import MOST_SAMPLED
 from iidlp.study.estimation.fitted_model import FittedModel
 from iidlp.study.estimation.summaries import Summary
 from iidlp.study.estimation.verdict import require_reliable
-from iidlp.study.report import text
+from iidlp.study.report import conjoint, text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TABLES = ("estimates.csv", "draws.csv", "person_estimates.csv")
+_CONJOINT = {
+    conjoint.PART_WORTHS: "part_worths.csv",
+    conjoint.IMPORTANCES: "importances.csv",
+    conjoint.WILLINGNESS: "willingness_to_pay.csv",
+}
+_TABLES = ("estimates.csv", "draws.csv", "person_estimates.csv", *_CONJOINT.values())
 _FIGURES = ("calibration.png", "parameters.png", "effects.png", "heterogeneity.png", "traces.png")
 _MOST_UNMIXED = 20  # rows of a failed fit's diagnostics
 
@@ -99,6 +104,21 @@ class Report:
         self._require_reliable()
         return self._summary.curves
 
+    @property
+    def part_worths(self) -> pd.DataFrame:
+        """The typical respondent's utility by (attribute, level), from each first level."""
+        return self._of_conjoint(conjoint.PART_WORTHS)
+
+    @property
+    def importances(self) -> pd.DataFrame:
+        """Each attribute's share of a respondent's range of utility, averaged over people."""
+        return self._of_conjoint(conjoint.IMPORTANCES)
+
+    @property
+    def willingness_to_pay(self) -> pd.DataFrame:
+        """The part-worths in units of the price. They are NaN unless a lower price is preferred."""
+        return self._of_conjoint(conjoint.WILLINGNESS)
+
     @functools.cached_property
     def people(self) -> pd.DataFrame:
         """Each respondent's parameters given their own answers, with intervals."""
@@ -125,6 +145,8 @@ class Report:
         if verdict and not verdict.reliable:
             parts += [f"**{text.plain(verdict.problem)}**"]
         if not self._withheld:
+            for title, table in self._conjoint.items():
+                parts += [f"## {title}", conjoint.LEGENDS[title], text.rows(table)]
             parts += text.estimates(self._table, self.level)
         elif not (unmixed := self._summary.unmixed).empty:
             parts += ["## Quantities that failed", text.rows(unmixed[:_MOST_UNMIXED])]
@@ -167,6 +189,8 @@ class Report:
             return
         names = [p if q == "typical" else f"{p} ({q})" for p, q in summary.draws]
         yield "estimates.csv", self.table.reset_index()
+        for title, table in self._conjoint.items():
+            yield _CONJOINT[title], table.reset_index()
         yield "draws.csv", summary.draws.set_axis(names, axis=1).astype("float32")
         yield "effects.png", plots.effects(self.estimates, summary.curves, self.level)
         if self.calibration is not None:
@@ -178,6 +202,17 @@ class Report:
             yield "person_estimates.csv", (people := self.people)
         if varying := [name for name, quantity in summary.draws if quantity == "10th percentile"]:
             yield "heterogeneity.png", plots.heterogeneity(summary.new_people[varying], people)
+
+    @functools.cached_property
+    def _conjoint(self) -> dict[str, pd.DataFrame]:
+        return conjoint.tables(self.model, self._summary, self.level)
+
+    def _of_conjoint(self, title: str) -> pd.DataFrame:
+        self._require_reliable()
+        if title not in self._conjoint:
+            price = ", and a price among them" * (title == conjoint.WILLINGNESS)
+            raise ValueError(f"for {title.lower()} the spec needs attributes with levels{price}")
+        return self._conjoint[title].copy()
 
     @property
     def _withheld(self) -> bool:

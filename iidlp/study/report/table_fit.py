@@ -9,6 +9,7 @@ from iidlp.inference.predictive import require_level
 from iidlp.study.arrays import Flags, Floats, Integers
 from iidlp.study.data import encoding, layouts
 from iidlp.study.data.answers import Answers
+from iidlp.study.data.keys import separated
 from iidlp.study.data.model_format import ModelFormat
 from iidlp.study.data.spec import SpecSource, load_spec, with_effort
 from iidlp.study.data.spec_model import default_prior
@@ -126,7 +127,7 @@ def fit(
     def estimate_people() -> pd.DataFrame:
         own = data if model.individual else None
         found = predictions.estimate(key, fitted, contexts, own, level, _PERSON_DRAWS)
-        return pd.DataFrame({spec.person: keys}, dtype="str").join(found)
+        return separated(spec.joined, pd.DataFrame({spec.person: keys}, dtype="str").join(found))
 
     each = estimate_people if spec.person and (model.individual or spec.context) else None
     return Report(fitted, facts, level, allow_unreliable, summary, table, each, shares, calibration)

@@ -31,6 +31,12 @@ def text_of(value: object) -> str:
     return str(value).strip()
 
 
+def identifier_of(value: object) -> str:
+    """A cell as a key, in which case matters and 1.0 is 1, or "" if it stands for a gap."""
+    key = _WHOLE.sub(r"\1", text_of(value))
+    return "" if key in _NO_KEY else key
+
+
 def label_of(value: object) -> str:
     """A label or a category as it is compared: without case, stray spaces or a trailing .0."""
     label = " ".join(unicodedata.normalize("NFKC", text_of(value)).casefold().split()).rstrip(".")
@@ -102,8 +108,8 @@ class Column:
 
     def identifiers(self) -> pd.Categorical:
         """The cells as identifiers, in which case matters and 1.0 is 1."""
-        keys = self._converted(lambda cell: _WHOLE.sub(r"\1", text_of(cell)))
-        self.require(~keys.isin(_NO_KEY), "is not an identifier")
+        keys = self._converted(identifier_of)
+        self.require(keys != "", "is not an identifier")
         return keys
 
     def labels(self) -> pd.Categorical:

@@ -1,7 +1,7 @@
 """Which rows of a text file or a sheet are its title, its header and its data.
 
-Only blank rows, a title and exact copies of the header are left out. Any other row that cannot be
-data is refused with its number.
+Only blank rows, a title, exact copies of the header and the rows that Qualtrics adds to it are left
+out. Any other row that cannot be data is refused with its number.
 """
 
 import dataclasses
@@ -21,6 +21,14 @@ SEPARATORS = ",\t;|"
 """In order of preference, where a file does not tell them apart."""
 
 _SUMMARY = r"(?:.*\b(?:sub)?totals?\b.*|totale|totaal|sum|summe|gesamt|mean|average):?"
+_QUALTRICS = {
+    "startdate": "start date",
+    "enddate": "end date",
+    "ipaddress": "ip address",
+    "recordeddate": "recorded date",
+    "responseid": "response id",
+}
+"""Columns that Qualtrics exports, and what the row below its header calls them."""
 _PROBED_COLUMNS = 16  # A row is read whole only if these first columns look like a header.
 _FEWEST_TERMS = 3  # Two numbers add up to a third too often by chance.
 _ROUNDING = 5e-3  # of a sum or a mean, as a spreadsheet displays it
@@ -79,6 +87,20 @@ class Header:
                     f"{place} {row} looks like part of a table, but is above the header, which is "
                     f"number {self.row}: put one header first"
                 )
+
+
+def qualtrics_rows(columns: Sequence[Column]) -> list[int]:
+    """The places of the rows that Qualtrics puts below a header, in files that were joined too.
+
+    One has the questions' texts. In a text file another follows it, with each column's ImportId.
+    """
+    ids = columns[0].where_text(lambda texts: texts.str.match(r'\{"importid":'))
+    texts = np.append(ids[1:], False)
+    for place in np.flatnonzero(texts).tolist():  # A row with a number is data.
+        texts[place] = not any(_kind(column.text_at(place)) == "0" for column in columns)
+    for column in (one for one in columns if header_of(one.header) in _QUALTRICS):
+        texts |= column.where_text(lambda cells: cells.isin(_QUALTRICS.values()))
+    return np.flatnonzero(ids | texts).tolist()
 
 
 def repeated_headers(columns: Sequence[Column]) -> list[int]:

@@ -55,6 +55,7 @@ def read(
         raise ValueError(f"{name} has no rows below its header")
     _require_few(len(frame), name)
     every = _filled_rows([_column(cells, name, decimal) for _, cells in frame.items()])
+    every = _filled_rows(every, headers.qualtrics_rows(every))
     if laid_out_by_hand:
         every = _filled_rows(every, headers.repeated_headers(every))
         headers.require_no_totals(every)
@@ -75,6 +76,12 @@ def as_csv(frame: pd.DataFrame, separator: str = ",") -> str:
     return safe.rename(columns=guard).to_csv(index=False, sep=separator, lineterminator="\n")
 
 
+def as_bytes(frame: pd.DataFrame, separator: str = ",") -> bytes:
+    """The same as a file. Excel reads one without a byte-order mark in the local code page."""
+    text = as_csv(frame, separator)
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
+
+
 def write(frame: pd.DataFrame, path: str | Path) -> None:
     """Replaces a `.parquet`, `.tsv` or CSV file."""
     require_writable_kind(path := Path(path).expanduser())
@@ -82,9 +89,7 @@ def write(frame: pd.DataFrame, path: str | Path) -> None:
         if path.suffix.lower() in _PARQUET:
             frame.to_parquet(draft, index=False)
         else:
-            text = as_csv(frame, "\t" if path.suffix.lower() == ".tsv" else ",")
-            # Excel reads a file without a byte-order mark in the local code page.
-            draft.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+            draft.write_bytes(as_bytes(frame, "\t" if path.suffix.lower() == ".tsv" else ","))
 
 
 def require_writable_kind(path: Path) -> None:

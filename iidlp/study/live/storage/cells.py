@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import msgspec
 import numpy as np
 
+from iidlp.study.arrays import Floats
 from iidlp.study.data.designs import TableFormat
-from iidlp.study.data.layouts import Rows
+from iidlp.study.data.layouts import Rows, keys_of_option_rows
 from iidlp.study.data.spec import Spec
 from iidlp.study.data.tables.columns import Table, header_of, label_of, text_of
 
@@ -51,21 +52,38 @@ def by_row(columns: Mapping[str, Sequence[Cell]], count: int) -> list[Cells]:
 
 def design_columns(table_format: TableFormat) -> list[str]:
     """The columns in which a proposal shows a design."""
-    return table_format.names if table_format.spec.option else table_format.spec.question_columns()
+    if table_format.spec.option:
+        return list(table_format.cells(table_format.blank(1)))
+    return table_format.spec.question_columns()
+
+
+def of_designs(table_format: TableFormat, designs: Floats) -> dict[str, Sequence[Cell]]:
+    """Those columns for designs [R, V]."""
+    named = table_format.cells(designs)
+    if table_format.spec.option:
+        return dict(named)
+    return {
+        cell: [int(x) if isinstance(x, float) and x.is_integer() else x for x in named[name]]
+        for _, name, cell in table_format.sources()
+        if isinstance(cell, str)
+    }
 
 
 def of_questions(table_format: TableFormat, rows: Rows, table: Table) -> list[Cells]:
     """What is shown of each of the questions `rows`, which were read from `table`."""
     spec = table_format.spec
     if spec.option:
-        amounts = dict(zip(table_format.names, rows.designs.T.tolist(), strict=True))
+        amounts = of_designs(table_format, rows.designs)
         return by_row(amounts | of_option_rows(table_format, rows, table), len(rows))
     hidden = {header_of(name) for name in (spec.person, spec.question, spec.answer, *spec.context)}
     numeric, spelt = set(map(header_of, spec.design_columns())), _spellings(spec)
+    decoded = of_designs(table_format, rows.designs) if table_format.levelled else {}
     shown: dict[str, Sequence[Cell]] = {}
     for name in table.columns:
         column = rows.table[name]
-        if name in numeric:
+        if table_format.levelled and name in numeric:
+            shown[spelt[name]] = decoded[spelt[name]]
+        elif name in numeric:
             numbers = column.numbers(False).tolist()
             shown[spelt[name]] = [int(x) if x.is_integer() else x for x in numbers]
         elif name not in hidden:
@@ -90,7 +108,7 @@ def of_option_rows(
     spec = table_format.spec
     if spec.option not in table:
         return {}
-    keys = [key for key in (spec.person, spec.question) if key and key in table]
+    keys = keys_of_option_rows(spec, table)
     groups, options = table.groups(keys), table_format.option_of(table[str(spec.option)])
     firsts = np.unique(groups, return_index=True)[1]
     wanted = rows.table.look_up(keys, table.take(firsts))

@@ -14,15 +14,22 @@ _TIMEOUT = 120.0  # seconds to wait for another writer
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """One consistent view of a study. An earlier format is upgraded in memory, not on disk."""
-    with _transaction(_existing(path), "BEGIN") as connection:
-        if _format(connection, path) == schema.FORMAT:
-            yield connection
-            return
-        with contextlib.closing(sqlite3.connect(":memory:")) as copy:
+def reading(path: Path, *, copied: bool = False) -> Iterator[sqlite3.Connection]:
+    """One consistent view of a study. An earlier format is upgraded in memory, not on disk.
+
+    A reader holds up every writer. So a long read is of a view that was `copied` to memory.
+    """
+    with contextlib.ExitStack() as stack:
+        with _transaction(_existing(path), "BEGIN") as connection:
+            current = _format(connection, path) == schema.FORMAT
+            if current and not copied:
+                yield connection
+                return
+            copy = stack.enter_context(contextlib.closing(sqlite3.connect(":memory:")))
             connection.backup(copy)
-            schema.upgrade(copy)
+        with _explained(path):
+            if not current:
+                schema.upgrade(copy)
             yield copy
 
 
@@ -54,15 +61,23 @@ def _existing(path: Path) -> Path:
 
 @contextlib.contextmanager
 def _transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
-    try:
+    with _explained(path):
         # A plain absolute path needs no escaping, and may be a Windows network path. A URI may not.
-        connection = sqlite3.connect(path.absolute(), timeout=_TIMEOUT, isolation_level=None)
+        connection = sqlite3.connect(
+            path.absolute(), timeout=_TIMEOUT, isolation_level=None, check_same_thread=False
+        )
         with contextlib.closing(connection):  # which rolls back what was not committed
             # FULL would leave the journal's removal unsynced, and a power cut could undo a commit.
             connection.execute("PRAGMA synchronous = EXTRA")
             connection.execute(begin)
             yield connection
             connection.execute("COMMIT")
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except sqlite3.DatabaseError as error:
         raise ValueError(f"cannot use the study {path}: {error}") from error
 

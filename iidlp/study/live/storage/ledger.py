@@ -80,10 +80,12 @@ class Counts(NamedTuple):
     answered: int
     pending: int
     answers_in_pilot: int
+    excluded: int
 
 
 _ASK_COLUMNS = Ask._fields.index("answer")  # The fields before this one are the table `asks`.
 _RECENT_FITS = 2  # that passed, and as many that failed
+_INCLUDED = "person NOT IN (SELECT person FROM exclusions)"
 _FITS = f"SELECT {', '.join(FitRecord._fields)} FROM fits"
 
 
@@ -120,6 +122,29 @@ def everyone(connection: Connection) -> dict[str, str]:
     return dict(connection.execute("SELECT * FROM people ORDER BY rowid"))
 
 
+def included(connection: Connection) -> dict[str, str]:
+    """The same for those who are not excluded."""
+    return dict(connection.execute(f"SELECT * FROM people WHERE {_INCLUDED} ORDER BY rowid"))
+
+
+def excluded(connection: Connection) -> set[str]:
+    """The people whose answers are left out of fits."""
+    return {person for (person,) in connection.execute("SELECT person FROM exclusions")}
+
+
+def set_excluded(connection: Connection, person: str, wanted: bool) -> None:
+    """Excludes a person, or takes them back.
+
+    Their answers are stored again, so that `last_answer` rises and the latest fit is out of date.
+    """
+    if wanted:
+        query, values = "INSERT OR IGNORE INTO exclusions VALUES (?, ?)", [person, now()]
+    else:
+        query, values = "DELETE FROM exclusions WHERE person = ?", [person]
+    if connection.execute(query, values).rowcount:
+        add_answers(connection, _asks(connection, "person = ? AND answer NOTNULL", person))
+
+
 def people(connection: Connection, among: Iterable[str]) -> dict[str, str]:
     """The latest context of each of these people who is known."""
     query = "SELECT * FROM people WHERE person = ?"
@@ -142,8 +167,8 @@ def asks_with_id(connection: Connection, id: str) -> list[Ask]:
 
 
 def answered(connection: Connection) -> list[Ask]:
-    """The asks that have an answer."""
-    return _asks(connection, "answer NOTNULL")
+    """The asks that have an answer, but for those of people who are excluded."""
+    return _asks(connection, f"answer NOTNULL AND {_INCLUDED}")
 
 
 def open_since(connection: Connection, number: int) -> list[Ask]:
@@ -156,7 +181,7 @@ def sample_answered(connection: Connection, most: int) -> list[Ask]:
     (last,) = connection.execute("SELECT ifnull(max(number), 0) FROM answers").fetchone()
     numbers = sorted({1 + place * last // most for place in range(most)})
     among = f"SELECT ask FROM answers WHERE number IN ({', '.join(map(str, numbers))})"
-    return _asks(connection, f"ask IN ({among}) AND answer NOTNULL")
+    return _asks(connection, f"ask IN ({among}) AND answer NOTNULL AND {_INCLUDED}")
 
 
 def last_ask(connection: Connection) -> int:
@@ -266,7 +291,8 @@ def set_state(connection: Connection, rule: str, saved: bytes) -> None:
 def counts(connection: Connection) -> Counts:
     """Counts the whole log."""
     query = """SELECT ifnull(max(period), 0), (SELECT count(*) FROM people), count(*),
-        count(answer), total(answer ISNULL AND NOT skipped), total(in_pilot) FROM log"""
+        count(answer), total(answer ISNULL AND NOT skipped), total(in_pilot),
+        (SELECT count(*) FROM exclusions) FROM log"""
     return Counts(*map(int, connection.execute(query).fetchone()))
 
 

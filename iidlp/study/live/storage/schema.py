@@ -3,7 +3,7 @@
 import hashlib
 from sqlite3 import Connection
 
-from iidlp.study.live.storage import ids
+from iidlp.study import ids
 
 FORMAT = 2
 APPLICATION = int.from_bytes(b"IIDL")
@@ -31,6 +31,12 @@ _STATEMENTS = (
         number INTEGER PRIMARY KEY, ask INTEGER NOT NULL REFERENCES asks, answer REAL,
         answered_at TEXT, answer_cells TEXT NOT NULL)""",
     "CREATE TABLE policies (rule TEXT PRIMARY KEY, state BLOB NOT NULL)",
+    """CREATE TABLE respondents (
+        person TEXT PRIMARY KEY REFERENCES people, token TEXT NOT NULL UNIQUE,
+        earlier INTEGER NOT NULL, enrolled_at TEXT NOT NULL, finished_at TEXT,
+        code TEXT NOT NULL)""",
+    """CREATE TABLE exclusions (
+        person TEXT PRIMARY KEY REFERENCES people, excluded_at TEXT NOT NULL)""",
     "CREATE INDEX fits_by_last_answer ON fits (last_answer DESC, fit)",
     "CREATE INDEX good_fits ON fits (reliable, last_answer DESC, fit)",
     "CREATE INDEX asks_by_person ON asks (person)",

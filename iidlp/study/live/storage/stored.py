@@ -59,7 +59,8 @@ def context_table(contexts: Sequence[str]) -> Table:
 
 def encode(encoding: Encoding, contexts: Sequence[str]) -> Floats:
     """Stored contexts as features [R, F]. They were cleaned and checked when they were stored."""
-    codes, distinct = pd.factorize(np.array(contexts, object))
+    distinct: dict[str, int] = {}
+    codes = [distinct.setdefault(context, len(distinct)) for context in contexts]
     rows, width = loads(distinct), sum(covariate.width for covariate in encoding)
     features = np.zeros((len(rows), max(width, 1)), np.float32)
     for covariate, place in zip(encoding, encodings.places(encoding), strict=True):

@@ -30,6 +30,12 @@ class StudyFile:
             yield self._checked(connection)
 
     @contextlib.contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """A copy in memory, from which to read the whole log without holding up a writer."""
+        with database.reading(self.path, copied=True) as connection:
+            yield self._checked(connection)
+
+    @contextlib.contextmanager
     def writing(self) -> Iterator[Connection]:
         """A transaction that holds the lock."""
         with database.writing(self.path) as connection:
@@ -37,7 +43,7 @@ class StudyFile:
 
     def status(self) -> dict[str, str | int]:
         """As for `Study.status`."""
-        with self.reading() as connection:
+        with self.snapshot() as connection:
             fit, counts = ledger.latest_fit(connection), ledger.counts(connection)
             in_use = ledger.fit_in_use(connection)
         fitted = {"fit": fit.fit, "answers_in_fit": fit.answers, "fit_reliable": bool(fit.reliable)}
@@ -45,7 +51,8 @@ class StudyFile:
 
     def saved(self, fit: FitRecord) -> tuple[bytes, str]:
         """The content of a fit's model file, and what errors should call it."""
-        with self.reading() as connection:
+        with database.reading(self.path) as connection:
+            self._checked(connection)
             if (content := ledger.model(connection, fit)) is None:
                 raise self.replaced()
         return content, f"fit {fit.fit} of {self.path}"

@@ -16,7 +16,8 @@ PLAIN_PREFIX = "ask"
 _ALPHABET = "bcdfghjklmnpqrstvwxz"
 _ID_LENGTH = 12  # 4e15 ids, among which a million asks clash once in 8,000 studies
 _SHORT_LENGTH = 6
-_ID = re.compile(f"[a-z]+-[{_ALPHABET}]{{{_ID_LENGTH}}}")
+_CODE_LENGTH = 8
+ASK_PATTERN = f"[a-z]+-[{_ALPHABET}]{{{_ID_LENGTH}}}"
 
 
 def ask_id(prefix: str, *parts: object) -> str:
@@ -26,7 +27,7 @@ def ask_id(prefix: str, *parts: object) -> str:
 
 def is_ask_id(text: str) -> bool:
     """Whether some study gave this id."""
-    return _ID.fullmatch(text) is not None
+    return re.fullmatch(ASK_PATTERN, text) is not None
 
 
 def identity_from(*parts: object) -> str:
@@ -37,6 +38,11 @@ def identity_from(*parts: object) -> str:
 def short_name(*parts: object) -> str:
     """A name for a pilot, or for a question that was given none."""
     return _letters(_SHORT_LENGTH, parts)
+
+
+def completion_code(*parts: object) -> str:
+    """What shows that a respondent finished."""
+    return _letters(_CODE_LENGTH, parts).upper()
 
 
 def _letters(count: int, parts: object) -> str:
