@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,6 @@ _BUDGET = 1.5  # seconds of calls
 _MOST_CALLS = 200
 _PROCESSES = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
 _SPAWN = multiprocessing.get_context("spawn")
-_T = TypeVar("_T")
 
 
 class Job(NamedTuple):
@@ -54,7 +53,7 @@ def measure(
     return in_own_process(_here, Job(side, arguments, environment or {}, cores))
 
 
-def in_own_process(function: Callable[..., _T], *arguments: object) -> _T:
+def in_own_process[T](function: Callable[..., T], *arguments: object) -> T:
     """Calls `function` in a new process, so that this one starts no backend and holds no GPU."""
     with concurrent.futures.ProcessPoolExecutor(1, _SPAWN) as pool:
         return pool.submit(function, *arguments).result()

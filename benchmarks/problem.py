@@ -1,12 +1,10 @@
 """The inputs that every side gets, as NumPy arrays: the paper's network, cohort and designs."""
 
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-Call: TypeAlias = Callable[[int], object]
-_Array = TypeVar("_Array")
+type Call = Callable[[int], object]
 
 PEOPLE, FEATURES, WIDTH, DRAWS = 50, 16, 16, 1500
 SHAPES = {
@@ -36,7 +34,7 @@ def flat_mean() -> np.ndarray:
     return np.concatenate([weights.ravel() for weights in mean().values()])
 
 
-def unflatten(flat: _Array) -> dict[str, _Array]:
+def unflatten[T](flat: T) -> dict[str, T]:
     """Named weights from vectors [..., W] of NumPy, JAX or PyTorch."""
     weights, start = {}, 0
     for name, shape in SHAPES.items():

@@ -8,7 +8,6 @@ import numpy as np
 import iidlp
 from benchmarks import problem
 from benchmarks.problem import Call
-from iidlp.base import compiling
 from iidlp.base.types import Tree
 
 MODEL = iidlp.Model(iidlp.mean_variance.unconstrained())
@@ -20,7 +19,7 @@ def compiled(function: Callable[..., Tree], *inputs: Tree) -> Call:
     program = (
         jax.jit(lambda seed, *rest: function(jax.random.key(seed), *rest))
         .lower(0, *inputs)
-        .compile(compiling.OPTIONS)
+        .compile()
     )
     return lambda seed: jax.device_get(program(seed, *inputs))
 

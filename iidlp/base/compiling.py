@@ -13,7 +13,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.extend.core
@@ -23,22 +23,13 @@ from flax import struct
 from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Tree
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
-
 MOST_OPERATIONS = 100_000
 """The total size of the programs that are kept, in traced operations. Three cost about one map."""
 _LEAST_OPERATIONS = 1000
 """What even the smallest program counts for, since compiling and holding it has a fixed cost."""
 
 
-OPTIONS: dict[str, str | bool] = {}
-"""The compiler's options for the library's own programs."""
-if jax.version.__version_info__ < (0, 12, 2):
-    # On a CPU these versions hand sums to YNNPACK, which gets some wrong (JAX issue 39103).
-    OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-# The older of this version's two code generators compiles in half the time.
-_HASTY = {"xla_cpu_use_fusion_emitters": False} if jax.version.__version_info__ < (0, 11) else {}
+_HASTY = {"xla_backend_optimization_level": 1}
 
 
 class _Program(NamedTuple):
@@ -76,9 +67,9 @@ class _Programs:
 _CALLED, _TRANSFORMED = _Programs(), _Programs()
 
 
-def jit(
-    function: Callable[_P, _R], static_argnames: str | Sequence[str] = (), *, hasty: bool = False
-) -> Callable[_P, _R]:
+def jit[**P, R](
+    function: Callable[P, R], static_argnames: str | Sequence[str] = (), *, hasty: bool = False
+) -> Callable[P, R]:
     """`jax.jit`, with a bound on the compiled programs that the process keeps.
 
     A program that was dropped is compiled again when it is next needed. The result may be called
@@ -102,15 +93,15 @@ def jit(
     def fresh(inside: bool) -> jax.stages.Wrapped:
         # JAX files programs under the function's identity, so each signature gets its own.
         @functools.wraps(function)
-        def own(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        def own(*args: P.args, **kwargs: P.kwargs) -> R:
             with _full_precision():
                 return function(*args, **kwargs)
 
-        options = OPTIONS | _HASTY if hasty else OPTIONS
-        return jax.jit(own, static_argnames=names, compiler_options=None if inside else options)
+        options = _HASTY if hasty and not inside else None
+        return jax.jit(own, static_argnames=names, compiler_options=options)
 
     @functools.wraps(function)
-    def bounded(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def bounded(*args: P.args, **kwargs: P.kwargs) -> R:
         traced = dict(kwargs) | {str(place): value for place, value in enumerate(args)}
         fixed = tuple(traced.pop(str(name), None) for name in (*places, *names))
         leaves, structure = jax.tree.flatten(traced)

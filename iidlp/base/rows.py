@@ -44,7 +44,7 @@ def add(array: Array, rows: Sequence[int], values: Array) -> Array:
 def multiply(matrix: Array, vectors: Array) -> Array:
     """The products [A, N] of `vectors` [B, N] with matrices [A, B, N], or with one [A, B, 1]."""
     if 0 < len(vectors) <= (FEW if matrix.shape[2] == 1 else MOST_TERMS):
-        terms = map(jnp.multiply, jnp.unstack(matrix, axis=1), jnp.unstack(vectors))
+        terms = map(jnp.multiply, jnp.unstack(matrix, axis=1), jnp.unstack(vectors), strict=True)
         return functools.reduce(jnp.add, terms)
     return matrix[..., 0] @ vectors if matrix.shape[2] == 1 else jnp.sum(matrix * vectors, 1)
 
@@ -52,7 +52,7 @@ def multiply(matrix: Array, vectors: Array) -> Array:
 def map_rows(function: Callable[..., Array], *arrays: Array) -> Array:
     """`jax.vmap(function)(*arrays)`."""
     if 0 < len(arrays[0]) <= FEW:
-        return jnp.stack(list(map(function, *map(jnp.unstack, arrays))))
+        return jnp.stack(list(map(function, *map(jnp.unstack, arrays), strict=True)))
     return jax.vmap(function)(*arrays)
 
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +10,13 @@ from iidlp.base import compiling, trees
 from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Array, Tree
 
-_T = TypeVar("_T")
-
 LARGE_BATCH = 256
 """A smaller batch costs little more than one member, and would not repay compiling a step twice."""
 _PARTS = 8  # The stragglers go on in a batch that is this many times smaller.
 _MOST_TURNS = 2  # A whole batch steps while its stragglers would fill more of those than this.
 
 
-def while_loop(unfinished: Callable[[_T], Array], step: Callable[[_T], _T], start: _T) -> _T:
+def while_loop[T](unfinished: Callable[[T], Array], step: Callable[[T], T], start: T) -> T:
     """`jax.lax.while_loop`, for a costly step that most members of a batch take only once.
 
     On an accelerator, the members of a large batch that are still unfinished are gathered into a
@@ -30,12 +27,12 @@ def while_loop(unfinished: Callable[[_T], Array], step: Callable[[_T], _T], star
     # A batching rule sees only arguments, so what the two functions close over must become those.
     (tested, test), (read, advance) = (compiling.opened(f, start) for f in (unfinished, step))
 
-    def plain(closed: Tree, start: _T) -> _T:
+    def plain(closed: Tree, start: T) -> T:
         return jax.lax.while_loop(
             functools.partial(test, closed[0]), functools.partial(advance, closed[1]), start
         )
 
-    def batched(size: int, mapped: Tree, closed: Tree, start: _T) -> tuple[_T, Tree]:
+    def batched(size: int, mapped: Tree, closed: Tree, start: T) -> tuple[T, Tree]:
         axes = jax.tree.map(lambda varies: 0 if varies else None, mapped[0])
         start = jax.tree.map(
             lambda leaf, varies: leaf if varies else jax.lax.broadcast(leaf, (size,)),
@@ -48,10 +45,10 @@ def while_loop(unfinished: Callable[[_T], Array], step: Callable[[_T], _T], star
         waiting = functools.partial(jax.vmap(test, (axes[0], 0)), closed[0])
         advance_all, lanes = jax.vmap(advance, (axes[1], 0)), size // _PARTS
 
-        def everyone(now: _T) -> _T:
+        def everyone(now: T) -> T:
             return jax.vmap(trees.select)(waiting(now), advance_all(closed[1], now), now)
 
-        def stragglers(carry: tuple[_T, Array]) -> tuple[_T, Array]:
+        def stragglers(carry: tuple[T, Array]) -> tuple[T, Array]:
             # Those that have taken the fewest steps go together, since later steps may be longer.
             now, steps = carry
             behind = waiting(now)

@@ -5,16 +5,13 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from iidlp.base.types import Array, Key, Tree
-
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
 
 def static(default: object = dataclasses.MISSING) -> Any:
@@ -99,14 +96,14 @@ def as_arrays(tree: Tree) -> Tree:
     return jax.tree.map(convert, tree, is_leaf=lambda node: isinstance(node, list))
 
 
-def converting(*names: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+def converting[**P, R](*names: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Applies `as_arrays` to the named arguments, before `jit` can take a list for a pytree."""
 
-    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
         signature = inspect.signature(function)
 
         @functools.wraps(function)
-        def converted(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        def converted(*args: P.args, **kwargs: P.kwargs) -> R:
             bound = signature.bind(*args, **kwargs)
             for name in bound.arguments.keys() & names:
                 bound.arguments[name] = as_arrays(bound.arguments[name])

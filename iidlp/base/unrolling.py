@@ -9,7 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from jax.extend import core
 from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Array, Tree
 
-_Entries: TypeAlias = np.ndarray[Any, np.dtype[np.object_]]
+type _Entries = np.ndarray[Any, np.dtype[np.object_]]
 _MOST_ENTRIES = 32  # An operation on a larger array is left as it is.
 _ELEMENTWISE = """
     abs add and atan2 clamp convert_element_type cos div eq erf erfc exp exp2 expm1 ge gt
@@ -106,7 +106,9 @@ def _rearranged(
             return [np.broadcast_to(np.expand_dims(operands[0].entries, new), shape)]
         case "slice":
             strides = settings["strides"] or [1] * len(shape)
-            index = map(slice, settings["start_indices"], settings["limit_indices"], strides)
+            index = map(
+                slice, settings["start_indices"], settings["limit_indices"], strides, strict=True
+            )
             return [operands[0].entries[tuple(index)]]
         case "transpose":
             return [operands[0].entries.transpose(settings["permutation"])]
@@ -129,7 +131,7 @@ def _rearranged(
 
             def product(index: tuple[int, ...]) -> Array:
                 pair = left[index[: left.ndim - 1]], right[index[left.ndim - 1 :]]
-                return functools.reduce(operator.add, map(jnp.multiply, *pair))
+                return functools.reduce(operator.add, map(jnp.multiply, *pair, strict=True))
 
             return [_tabulate(shape, product)]
         case _ if name in _COMBINERS:

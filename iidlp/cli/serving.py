@@ -68,7 +68,7 @@ def study_serve(
         runtime.complain(f"{study} exists, so it keeps its own pilot, people and questions")
     fieldwork = Fieldwork(
         study,
-        survey=given and given.survey,
+        survey=given.survey if given else None,
         trust=trusted,
         invited_only=invited_only,
         most_respondents=most_respondents,

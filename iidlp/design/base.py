@@ -10,7 +10,6 @@ function may stand for any of the three, and gets the defaults of `Part`.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax.numpy as jnp
 from flax import struct
@@ -197,9 +196,9 @@ def scores_of(scored: Array | Estimate, period: Period) -> Array:
     return jnp.where(period.present, scores, 0)
 
 
-PolicyFunction: TypeAlias = Callable[[Key, Period], Design]
-CriterionFunction: TypeAlias = Callable[[Key, Period], Array | Estimate]
-SelectionFunction: TypeAlias = Callable[[Key, Period, Array], tuple[Array, Tree]]
+type PolicyFunction = Callable[[Key, Period], Design]
+type CriterionFunction = Callable[[Key, Period], Array | Estimate]
+type SelectionFunction = Callable[[Key, Period, Array], tuple[Array, Tree]]
 
 
 class _PlainPolicy(Policy):

@@ -11,9 +11,8 @@ import warnings
 from collections.abc import Callable, Collection
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import TypeAlias
 
-Trust: TypeAlias = str | Collection[str]
+type Trust = str | Collection[str]
 """The module, or the modules, that a stored file may import."""
 
 

@@ -1,7 +1,7 @@
 """A trained policy as named arrays. docs/formats.md lists them."""
 
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import msgspec
@@ -16,7 +16,7 @@ from iidlp.design.trained.network import Sizes
 from iidlp.design.trained.policy import Signature, TrainedPolicy
 from iidlp.host import files
 
-_Arrays: TypeAlias = dict[str, NDArray[Any]]
+type _Arrays = dict[str, NDArray[Any]]
 
 FORMAT = 1
 _BOUNDS = "low", "high", "whole"
@@ -152,6 +152,6 @@ def _fits(coordinates: Coordinates, anchor: jax.Array | None, space: Space) -> b
     if space.size != len(coordinates.low) or has_constraints(space) != (anchor is not None):
         return False
     own = (vars(coordinates)[name] for name in _BOUNDS)
-    if not all(map(np.allclose, space.bounds, own)):
+    if not all(map(np.allclose, space.bounds, own, strict=True)):
         return False
     return anchor is None or bool(space.violation(coordinates.design(anchor, space.lower)) <= 0)

@@ -8,7 +8,7 @@ import enum
 import functools
 import operator
 from collections.abc import Iterator
-from typing import ClassVar, Generic, Self, TypeVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -62,9 +62,6 @@ class Fit(struct.PyTreeNode):
     """
 
     posterior: Posterior
-
-
-FitT = TypeVar("FitT", bound=Fit)
 
 
 class Sampling(struct.PyTreeNode):
@@ -156,7 +153,7 @@ class FitInfo(struct.PyTreeNode):
         return functools.reduce(operator.and_, checks) if checks else None
 
 
-class Learner(Generic[FitT], struct.PyTreeNode):
+class Learner[FitT: Fit](struct.PyTreeNode):
     """Computes a posterior. It is a pytree of settings, and both its methods run under `jit`.
 
     A subclass gives `init` and `update`, whose fits must have the same structure and shapes for
@@ -205,7 +202,7 @@ class Learner(Generic[FitT], struct.PyTreeNode):
 
 
 @compiling.jit
-def fit_once(
+def fit_once[FitT: Fit](
     key: Key, model: Model, learner: Learner[FitT], history: History, start: FitT | None = None
 ) -> tuple[FitT, FitInfo]:
     """One update, from `start` or else from scratch. Its status blames any invalid row."""

@@ -8,7 +8,6 @@ several parts: neighbours must share it, and it adds no dimension.
 
 import functools
 import math
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ from scipy import special
 from iidlp.base import blocks, trees
 from iidlp.base.types import Array
 
-Queries: TypeAlias = slice | np.ndarray
+type Queries = slice | np.ndarray
 """Picks I of the points."""
 
 _PARTS = 8

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import distrax
 import jax
@@ -17,9 +17,9 @@ from iidlp.models.constraints import InUnits, real
 from iidlp.models.distributions import as_distrax
 from iidlp.models.parameters import Declaration, Parameters
 
-Likelihood: TypeAlias = Callable[..., object]
+type Likelihood = Callable[..., object]
 """Maps a design and hidden parameters by keyword to a distrax or NumPyro distribution."""
-Value: TypeAlias = float | tuple["Value", ...]
+type Value = float | tuple["Value", ...]
 """A number, or an array as nested tuples, which can be hashed."""
 
 _GENERIC_OUTPUT = 0.137  # Zero can be a special case of a likelihood.
@@ -40,7 +40,7 @@ class Band(NamedTuple):
     width: Array
 
 
-Units: TypeAlias = Callable[[Design], Mapping[str, Array | Band]]
+type Units = Callable[[Design], Mapping[str, Array | Band]]
 """From some designs [R, ...] to the magnitudes of the parameters that have units."""
 
 

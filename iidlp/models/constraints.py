@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ import numpy as np
 from iidlp.base import trees
 from iidlp.base.types import Array, Scalar
 
-Shape: TypeAlias = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 _LARGEST_EXPONENT = 30.0  # Beyond it, products of parameters overflow single precision.
 _BISECTIONS = 40

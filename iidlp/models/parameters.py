@@ -9,7 +9,6 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -58,7 +57,7 @@ class Parameter:
         return math.prod(self.raw_shape)
 
 
-Declaration: TypeAlias = Parameter | Callable[[Array], Array]
+type Declaration = Parameter | Callable[[Array], Array]
 """A `Parameter`, or the constraint of a scalar one."""
 
 

@@ -104,7 +104,7 @@ def with_features(pilot: Pilot, places: Sequence[int]) -> Pilot:
         at = np.add(places, before.shape[-1] - features)
         return np.insert(numbers.reshape(before.shape), at, -1, axis=-1).ravel()
 
-    source = np.concatenate([*map(moved, numbers, before, after), of_effects])
+    source = np.concatenate([*map(moved, numbers, before, after, strict=True), of_effects])
     kept = source >= 0
     factor = jnp.where(np.outer(kept, kept), pilot.factor[source][:, source], np.diag(~kept))
     return Pilot(new, pilot.mean[source] * kept, factor)

@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
 
 import jax.numpy as jnp
 from flax import struct
@@ -78,7 +77,7 @@ class Checkpoint(struct.PyTreeNode):
         return Belief(self.state.model, self.fit.posterior, contexts, people, self.history)
 
 
-Metric: TypeAlias = Callable[[Key, Checkpoint], ArrayLike | Mapping[str, ArrayLike]]
+type Metric = Callable[[Key, Checkpoint], ArrayLike | Mapping[str, ArrayLike]]
 
 
 def measure(key: Key, name: str, metric: Metric, checkpoint: Checkpoint) -> dict[str, Array]:

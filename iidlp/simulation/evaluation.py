@@ -1,7 +1,6 @@
 """Evaluators: how good a model can be learnt from the answers that a method collected."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -113,7 +112,7 @@ class Evaluator(struct.PyTreeNode):
         return jax.lax.map(at, (keys, sizes))
 
 
-EvaluatorFunction: TypeAlias = Callable[[Key, History, HeldOut], Metrics]
+type EvaluatorFunction = Callable[[Key, History, HeldOut], Metrics]
 
 
 class _PlainEvaluator(Evaluator):

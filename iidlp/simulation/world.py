@@ -1,7 +1,6 @@
 """A world: who arrives, what can be asked, how they answer, and a test set."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +18,11 @@ from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
 from iidlp.models.likelihood import row_log_probability
 
-TruthPrior: TypeAlias = Callable[[Key, Array], Hidden]
+type TruthPrior = Callable[[Key, Array], Hidden]
 """Draws one truth, and gives its hidden parameters [N, ...] for people with contexts [N, F]."""
-Offers: TypeAlias = Callable[[Key, int, Array], Design]
+type Offers = Callable[[Key, int, Array], Design]
 """Draws a number of designs [count, ...] for a period."""
-Arrivals: TypeAlias = Callable[[Key, int, Array], Array]
+type Arrivals = Callable[[Key, int, Array], Array]
 """Draws a number of contexts [count, F] for a period."""
 
 _SERVED_SAMPLE = 1000

@@ -10,7 +10,7 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from flax import struct
 
@@ -18,7 +18,6 @@ from iidlp.host import plugins
 from iidlp.sweep.config import ROLES, Axes, Fields
 
 _KINDS: tuple[type, ...] = (float, int, bool, str)  # Of a union's, the first counts.
-_T = TypeVar("_T")
 
 
 class Parameter(NamedTuple):
@@ -80,7 +79,7 @@ def takes_input(function: Callable[..., object]) -> bool:
     return any(one.kind < one.KEYWORD_ONLY and not _kind(one, one.default) for one in arguments[:1])
 
 
-def call(name: str, function: Callable[..., _T], *inputs: object) -> _T:
+def call[T](name: str, function: Callable[..., T], *inputs: object) -> T:
     """Calls a plug-in, and names it in whatever goes wrong."""
     try:
         return function(*inputs)

@@ -7,15 +7,14 @@ name. They are therefore written out here, and do not follow the classes that th
 import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import docstring_parser
 import msgspec
 
-Value: TypeAlias = bool | int | float | str | list[str]
-Fields: TypeAlias = dict[str, Value]
+type Value = bool | int | float | str | list[str]
+type Fields = dict[str, Value]
 """A configuration as a flat dictionary with dotted names, such as `world.people`."""
-Axes: TypeAlias = Mapping[str, Sequence[Value]]
+type Axes = Mapping[str, Sequence[Value]]
 """The values of each swept field."""
 
 GRID = ("methods", "settings", "seeds", "first_seed", "baseline", "show", "against", "spread")

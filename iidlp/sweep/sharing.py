@@ -13,7 +13,7 @@ import sys
 import types
 import uuid
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 
@@ -27,7 +27,6 @@ from iidlp.simulation.experiment import run_experiment
 from iidlp.simulation.world import World
 
 _PROTOCOL = 4
-_T = TypeVar("_T")
 
 
 class Sharing:
@@ -50,20 +49,20 @@ class Sharing:
             return self._identity(value)
         return hashlib.sha256(description.getbuffer()).hexdigest()
 
-    def once(self, function: Callable[..., _T], *arguments: object) -> _T:
+    def once[T](self, function: Callable[..., T], *arguments: object) -> T:
         """The function's result, from an earlier call if one had the same arguments."""
         if (call := " ".join(map(self.digest, (function, *arguments)))) not in self._results:
             self._results[call] = function(*arguments)
-        return cast(_T, self._results[call])
+        return cast(T, self._results[call])
 
-    def reusing_structure(self, tree: _T) -> _T:
+    def reusing_structure[T](self, tree: T) -> T:
         """The pytree with an earlier one's static parts, if those are the same.
 
         JAX compares functions by identity, so it would compile again for each new closure.
         """
         leaves, structure = jax.tree.flatten(tree)
         structure = self._structures.setdefault(self.digest(structure), structure)
-        return cast(_T, jax.tree.unflatten(structure, leaves))
+        return cast(T, jax.tree.unflatten(structure, leaves))
 
     def _identity(self, value: object) -> str:
         # Keeping the object keeps its id from going to another.

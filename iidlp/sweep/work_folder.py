@@ -37,7 +37,7 @@ def read_config(workdir: Path) -> dict[str, object]:
     """The saved configuration, or nothing if the folder has none that a sweep wrote."""
     try:
         saved = dict(json.loads((workdir / CONFIG).read_bytes()))
-    except (OSError, TypeError, ValueError):
+    except OSError, TypeError, ValueError:
         return {}
     return saved if saved.keys() >= {"methods", "settings", "seeds", "first_seed", "sweep"} else {}
 

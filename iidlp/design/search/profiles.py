@@ -15,7 +15,7 @@ import numpy as np
 from flax import struct
 
 from iidlp.base.trees import static
-from iidlp.base.types import Array, Key
+from iidlp.base.types import Array, Key, Tree
 
 _VARIANTS = 64  # of one option, at each step
 _PENALTY = 1e3  # for each fault, which is above any score
@@ -24,12 +24,12 @@ _PENALTY = 1e3  # for each fault, which is above any score
 class Profiles(struct.PyTreeNode):
     """What questions may hold. Tables have room for the L levels of the largest attribute."""
 
-    options: int = static()  # K
     counts: Array  # [A], of levels
     features: Array  # [A, L, P], what each level adds to an option's P numbers
     constants: Array  # [J, P], the numbers that J ≥ K options have anyway; the last may be "none"
     ranks: Array  # [A, L], higher for a better level, and all zero if tastes differ
     forbidden: Array  # [F, A, L]: an option is forbidden if one rule marks each of its levels
+    options: int = static()  # K
 
     def numbers(self, levels: Array) -> Array:
         """The numbers [..., P] that options with these `levels` [..., A] have through them."""
@@ -95,7 +95,7 @@ def exchange(
     # The first variant is the option as it is, the next ones change one attribute, the rest more.
     chances = np.linspace(0, 1, _VARIANTS)[:, None] ** 2
 
-    def improve(levels: Array, step: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def improve(levels: Array, step: tuple[Array, Array]) -> tuple[Array, Tree]:
         place, (changes, shifts) = step
         changed = (changes < chances) | (changes == changes.min(1, keepdims=True)) & (chances > 0)
         moved = changed * (1 + shifts * (profiles.counts - 1)).astype(int)

@@ -11,7 +11,7 @@ Arrays have their M rows or people on the last axis, where a CPU vectorises.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ import jax.numpy as jnp
 from iidlp.base.streams import Stream
 from iidlp.base.types import Array
 
-Layers: TypeAlias = dict[str, Array]
+type Layers = dict[str, Array]
 """The weights by name. A kernel is [outputs, 1 + inputs], and its first column is the bias."""
 TABLES = {"plan": 1.0, "period": 0.5, "seat": 0.0}
 """The weights that are looked up and are no kernels, with their standard deviations at first."""

@@ -1,6 +1,6 @@
 """A trained network as a `Policy`."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ _MOST_LEVELS = 16  # of an answer that is read as a level, and not as a count
 _LINEAR = 4.0  # An input grows as a logarithm beyond about this many standard deviations.
 _FARTHEST = 12.0  # that a design's coordinates are read as
 
-Shapes: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
+type Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 """The path and the shape of each leaf of a pytree."""
 
 

@@ -9,7 +9,7 @@ own approximate posterior, which leaves the latents almost as free as with no ra
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +54,7 @@ class People(NamedTuple):
         return self.at.means + self.effects
 
 
-LogDensity: TypeAlias = Callable[[Array], tuple[Array, People]]
+type LogDensity = Callable[[Array], tuple[Array, People]]
 """From the latents [W] to their log-density up to a constant, and the people there."""
 
 

@@ -62,7 +62,9 @@ class Run:
                 thinning=_PANEL_THINNING,
                 non_centred=0.25,
                 guide=Guide(
-                    *(0 * np.broadcast_to(self.chains.scores[0], shape) for shape in shapes)
+                    *jax.device_put(
+                        [0 * np.broadcast_to(self.chains.scores[0], one) for one in shapes]
+                    )
                 ),
             )
 
@@ -128,7 +130,7 @@ class Run:
             autocorrelation = len(self.chains.latents) * self.draws / max(effective_size, 1)
             factor = np.clip(np.sqrt(autocorrelation / _GOOD_AUTOCORRELATION), 1, _MOST_LENGTHENING)
             self._stretch = self._stretch._replace(
-                leapfrog_steps=round(self._stretch.leapfrog_steps * factor)
+                leapfrog_steps=round(float(self._stretch.leapfrog_steps) * float(factor))
             )
 
     def rehearse(self) -> None:

@@ -15,12 +15,12 @@ from iidlp.base import trees
 from iidlp.base.hardware import on_cpu
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Key, Scalar, Tree
-from iidlp.inference.base import FitT, Learner
+from iidlp.inference.base import Fit, Learner
 
 _CPU_LANES = 5  # How many networks train side by side on a CPU.
 
 
-class Training(Learner[FitT]):
+class Training[FitT: Fit](Learner[FitT]):
     """The settings of the learners that train by minibatches.
 
     Attributes:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import distrax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from iidlp.models.behaviours.choice import Menu
 from iidlp.models.behaviours.lapse import attentive
 from iidlp.models.constraints import real
 from iidlp.models.parameters import Declaration, Parameters
-
-_T = TypeVar("_T", bound=Any)  # an array of JAX or NumPy
 
 
 def multinomial_logit(**coefficients: Declaration) -> Behaviour:
@@ -92,12 +90,14 @@ class Linear:
             if size > MOST_TERMS:
                 return jnp.sum(vector * option)
             numbers = (number for part in parts for number in jnp.unstack(part))
-            total = functools.reduce(jnp.add, map(jnp.multiply, numbers, jnp.unstack(option)))
+            total = functools.reduce(
+                jnp.add, map(jnp.multiply, numbers, jnp.unstack(option), strict=True)
+            )
             return blocks.stored(total) if size > FEW else total
 
         return choice.logit_choice(utility, design)
 
-    def utilities(self, values: Mapping[str, _T]) -> dict[str, _T]:
+    def utilities[T: Any](self, values: Mapping[str, T]) -> dict[str, T]:
         """The utility of a unit of each attribute, in their order, from the parameters."""
         if self.price is None:
             return {name: values[name] for name in self.coefficients.names}
@@ -106,7 +106,7 @@ class Linear:
         return worths | {self.price: per_unit}
 
 
-def utilities(logit: Behaviour, hidden: Mapping[str, _T]) -> dict[str, _T]:
+def utilities[T: Any](logit: Behaviour, hidden: Mapping[str, T]) -> dict[str, T]:
     """`Linear.utilities` for a logit that may have lapses or fixed scalar coefficients."""
     like = next(iter(hidden.values()))
     fixed = {name: 0 * like + cast(float, value) for name, value in logit.fixed}

@@ -67,7 +67,7 @@ def _certainty_equivalent(
 
     parts = outcomes, shares, chances, *_ranks(outcomes, chances)
     if len(outcomes) <= FEW:
-        value = functools.reduce(jnp.add, map(term, *map(jnp.unstack, parts)))
+        value = functools.reduce(jnp.add, map(term, *map(jnp.unstack, parts), strict=True))
     else:
         value = term(*parts).sum()
     value = jnp.where(value < 0, value / loss_aversion, value)

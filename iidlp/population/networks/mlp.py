@@ -66,7 +66,7 @@ class MLP(nn.Module):
             kernel = self.param(f"{name}_kernel", lambda _: own[:, 1:])
             return kernel, self.param(f"{name}_bias", lambda _: own[:, 0])
 
-        return list(map(layer, shapes, ends))
+        return list(map(layer, shapes, ends, strict=True))
 
 
 @jax.custom_jvp

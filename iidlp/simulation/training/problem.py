@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +25,7 @@ from iidlp.simulation.training.rollouts import roll_out
 from iidlp.simulation.truths import ModelPrior
 from iidlp.simulation.world import TruthPrior, World
 
-Arrivals: TypeAlias = Callable[[Key], Array]
+type Arrivals = Callable[[Key], Array]
 """Draws the contexts [T, N, F] of a whole experiment."""
 
 _EXAMPLES = 512  # people, from whom the units of contexts and answers are taken
@@ -68,7 +67,7 @@ class Problem(struct.PyTreeNode):
         if arrivals is not None:
             keys = trees.numbered_keys(key, -(-_EXAMPLES // (world.periods * seen.shape[1])))
             seen = jax.lax.collapse(trees.as_float(jax.vmap(arrivals)(keys)), 0, 2)
-        if not np.isfinite(seen).all():
+        if not np.isfinite(np.asarray(seen)).all():
             raise ValueError("the contexts must be finite")
         world = world.replace(
             prior=truths.with_prior(world.replace(contexts=seen), model, prior).prior

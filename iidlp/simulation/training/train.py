@@ -251,13 +251,13 @@ def _train(
             RuntimeWarning,
             stacklevel=3,
         )
-    finite = jnp.asarray(best.information[np.isfinite(best.information)])
+    finite = jnp.asarray(best.information[np.isfinite(np.asarray(best.information))])
     information = average(finite, jnp.asarray(share > SATURATION))
     return Trained(policy.replace(layers=layers), information, np.stack(curves))
 
 
 def _require_gradients(steepness: Array) -> None:
-    if np.isfinite(steepness).mean() < 0.5:
+    if np.isfinite(np.asarray(steepness)).mean() < 0.5:
         raise ValueError(
             "most gradients are not finite: the likelihood and its derivatives must be finite for "
             "every design of the space and every draw from the prior"

@@ -157,9 +157,9 @@ class Attribute:
             return f"needs from 2 to {MOST_LEVELS} levels"
         if given.format is not None and "{}" not in given.format:
             return 'needs {} in its format, as in "{} kg"'
-        for kind, listed in {"codes": given.codes, "texts": given.texts}.items():
-            if listed and len(listed) != len(self.levels):
-                return f"has {len(self.levels)} levels, but {len(listed)} {kind}"
+        for kind, count in {"codes": len(given.codes), "texts": len(given.texts)}.items():
+            if count not in (0, len(self.levels)):
+                return f"has {len(self.levels)} levels, but {count} {kind}"
         for labels in ([*map(label_of, self.levels)], [*map(label_of, given.codes)]):
             if bad := [one for one in labels if not one or "::" in one or labels.count(one) > 1]:
                 return f"has the level or code {bad[0]!r}, which is empty, repeated or holds ::"

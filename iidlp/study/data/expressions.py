@@ -30,8 +30,10 @@ def evaluate(expression: str, values: Mapping[str, Floats]) -> Floats:
                 return np.asarray(values[name], float)
             case ast.Subscript() if ast.unparse(node) in values:
                 return np.asarray(values[ast.unparse(node)], float)
-            case ast.Subscript(ast.Name(name), ast.Constant(level)) if f"{name}[{level}]" in values:
-                return np.asarray(values[f"{name}[{level}]"], float)
+            case ast.Subscript(ast.Name(name), ast.Constant(str() as level)) if (
+                entry := f"{name}[{level}]"
+            ) in values:
+                return np.asarray(values[entry], float)
             case ast.BinOp(left, sign, right) if type(sign) in _OPERATIONS:
                 return _OPERATIONS[type(sign)](visit(left), visit(right))
             case ast.UnaryOp(sign, operand) if type(sign) in _OPERATIONS:
@@ -48,6 +50,6 @@ def evaluate(expression: str, values: Mapping[str, Floats]) -> Floats:
             result = visit(ast.parse(expression.strip(), mode="eval").body)
     except SyntaxError as error:
         raise ValueError(f"cannot read the expression {expression!r}: {error.msg}") from None
-    except (RecursionError, MemoryError, OverflowError):
+    except RecursionError, MemoryError, OverflowError:
         raise ValueError(f"the expression {expression[:60]!r}... is too long") from None
     return np.broadcast_to(result, np.shape(next(iter(values.values()))))

@@ -177,7 +177,7 @@ def _from_person_rows(table_format: TableFormat, table: Table, questions: Table)
     }
     long = {name: column.take(people) for name, column in table.columns.items() if name in kept}
     rows = _joined(table_format, Table(long).with_column(question, key), questions)
-    answers = map(table_format.answers, asked, np.split(rows.designs, len(asked)))
+    answers = map(table_format.answers, asked, np.split(rows.designs, len(asked)), strict=True)
     return Rows(rows.table, rows.designs, np.concatenate(list(answers)))
 
 

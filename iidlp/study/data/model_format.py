@@ -54,7 +54,7 @@ class ModelFormat(TableFormat):
     def _possible(self, numbers: Floats, rows: Floats) -> Flags:
         padded = np.arange(doubled(len(rows), 32)) % len(rows)
         logs = _log_likelihoods(self.behaviour, self.shape(rows[padded]), numbers[padded])
-        return ~np.isnan(logs)[: len(rows)]
+        return ~np.isnan(np.asarray(logs))[: len(rows)]
 
 
 @compiling.jit

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 
+from iidlp.base.types import Tree
 from iidlp.design.search.profiles import Profiles
 from iidlp.study.arrays import Floats, Integers
 from iidlp.study.data.attributes import Attribute
@@ -44,9 +45,9 @@ class QuestionSpace:
         for marks, rule in zip(forbidden, rules, strict=True):
             for name, levels in rule.items():
                 marks[list(levelled).index(name)] = np.isin(np.arange(shape[1]), levels)
-        arrays = jax.device_put((counts, features, constants, ranks, forbidden))
         options = len(table_format.options) - (spec.none is not False)
-        return cls(table_format, Profiles(options, *arrays))
+        fields: Tree = counts, features, constants, ranks, forbidden, options
+        return cls(table_format, jax.device_put(Profiles(*fields)))
 
     def rows(self, levels: Integers) -> Floats:
         """Questions [R, K, A] as designs [R, V], with the numbers that reading a table gives."""
@@ -78,12 +79,12 @@ def price_of(spec: Spec) -> Attribute | None:
     return named.get((spec.price or "price").lower())
 
 
-def _ranks(spec: Spec, attribute: Attribute) -> Floats:
+def _ranks(spec: Spec, attribute: Attribute) -> Integers:
     """Unless `better` says which way, a coefficient's sign does, and a lower price is better."""
     sign = getattr(spec.parameters.get(attribute.name), "sign", None) if attribute.numeric else None
     is_price = attribute == price_of(spec)
     direction = _BETTER[attribute.given.better or sign or ("lower" if is_price else None)]
-    order = np.arange(len(attribute.levels), dtype=float)
+    order = np.arange(len(attribute.levels))
     return direction * (
         np.argsort(np.argsort(attribute.levels)) if attribute.has_numbers else order
     )

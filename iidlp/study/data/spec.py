@@ -5,7 +5,7 @@ import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias, TypeVar, cast
+from typing import Annotated, Literal, cast
 
 import msgspec
 
@@ -16,14 +16,12 @@ from iidlp.study.data.attributes import Attribute, AttributeSpec
 from iidlp.study.data.survey import Survey
 from iidlp.study.data.tables.columns import header_of, label_of
 
-_T = TypeVar("_T")
-
-Label: TypeAlias = str | float | bool
-Cell: TypeAlias = str | float
+type Label = str | float | bool
+type Cell = str | float
 """A column's name, or a constant."""
-FunctionalForm: TypeAlias = Literal["shared", "linear", "network"]
+type FunctionalForm = Literal["shared", "linear", "network"]
 """How a parameter depends on the covariates: not at all, linearly or by a neural network."""
-Transform: TypeAlias = Literal["log", "sqrt", "none"]
+type Transform = Literal["log", "sqrt", "none"]
 """The scale on which a numeric covariate enters the model."""
 
 MOST_EFFORT = 64
@@ -254,7 +252,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return self.behaviour in (LOGIT, WTP_LOGIT)
 
 
-SpecSource: TypeAlias = Spec | Mapping[str, object] | str | Path
+type SpecSource = Spec | Mapping[str, object] | str | Path
 """A TOML or JSON file's name, or its content as a dictionary."""
 
 
@@ -291,7 +289,7 @@ def load_spec(source: SpecSource) -> Spec:
             parts = msgspec.convert(fields[key], list[str])
             fields[key] = keys.join(parts) if len(parts) != 1 else parts[0]
             if len(parts) > 1:
-                fields["joined"] = {**fields.get("joined", {}), fields[key]: parts}
+                fields["joined"] = cast(dict, fields.get("joined", {})) | {fields[key]: parts}
         return msgspec.convert(msgspec.to_builtins(fields, str_keys=True), Spec)
     except OSError as error:
         raise ValueError(f"cannot read {name}: {error.strerror}") from error
@@ -299,5 +297,5 @@ def load_spec(source: SpecSource) -> Spec:
         raise ValueError(f"{name}: {error}") from error
 
 
-def _listed(value: _T | list[_T]) -> list[_T]:
+def _listed[T](value: T | list[T]) -> list[T]:
     return list(value) if isinstance(value, list) else [value]

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TypeVar
 
 import msgspec
 
@@ -18,7 +17,6 @@ from iidlp.population.model import Model
 from iidlp.population.networks.structure import Structure
 from iidlp.study.data.spec import ParameterSpec, Spec
 
-_T = TypeVar("_T")
 _SIGNS = {None: real, "positive": positive, "negative": negative}
 
 
@@ -60,7 +58,7 @@ def build_model(spec: Spec, prior: Hierarchical | None = None) -> Model:
     return Model(behaviour, structure, individual=individual, prior=prior or default_prior(spec))
 
 
-def by_coefficient(spec: Spec, settings: Mapping[str, _T]) -> dict[str, _T]:
+def by_coefficient[T](spec: Spec, settings: Mapping[str, T]) -> dict[str, T]:
     """Settings by parameter. A categorical attribute's hold for those levels that have none."""
     names = spec.coefficients()
     spread = {one: given for name, given in settings.items() for one in names.get(name, [name])}

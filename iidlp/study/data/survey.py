@@ -1,14 +1,14 @@
 """The spec's `survey` table: what respondents see, and when they have finished."""
 
 import urllib.parse
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import msgspec
 
 MOST_QUESTIONS = 1000
-DelayUnit: TypeAlias = Literal["days", "weeks", "months", "years"]
-_Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=MOST_QUESTIONS)]
-_Positive: TypeAlias = Annotated[float, msgspec.Meta(gt=0)]
+type DelayUnit = Literal["days", "weeks", "months", "years"]
+type _Count = Annotated[int, msgspec.Meta(ge=1, le=MOST_QUESTIONS)]
+type _Positive = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class ContextQuestion(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from iidlp.base import blocks, compiling
-from iidlp.base.types import Array, Design, Hidden, Key
+from iidlp.base.types import Array, Design, Hidden, Key, Tree
 from iidlp.design import conjoint
 from iidlp.inference import one_person
 from iidlp.inference.one_person import Normal, OwnAnswers, OwnPosterior
@@ -103,7 +103,7 @@ class Interviewer:
         return self.space.rows(asked[len(person.designs) :]), scores
 
     def _prior_at(self, context: bytes) -> Normal:
-        features = np.frombuffer(context, np.float32)
+        features: Tree = np.frombuffer(context, np.float32)
         return one_person.new_person(self.fitted.model, self.fitted.fit.posterior, features)
 
 
@@ -129,7 +129,7 @@ def example_designs(key: Key, space: QuestionSpace, count: int) -> Floats:
     return designs
 
 
-def _padded(levels: Integers) -> Integers:
+def _padded(levels: Integers) -> Tree:
     padding = blocks.doubled(len(levels), LEAST_ROWS) - len(levels)
     return np.concatenate([levels, np.full((padding, *levels.shape[1:]), -1)]).astype(np.int32)
 

@@ -1,7 +1,7 @@
 """A fitted model as named arrays, and the upgrade from format 1. docs/formats.md lists them."""
 
 import io
-from typing import TypeAlias, cast
+from typing import cast
 
 import jax
 import msgspec
@@ -30,7 +30,7 @@ from iidlp.study.estimation.model_header import FORMAT, Header, decode, unreadab
 from iidlp.study.estimation.spec_fit import SpecFit
 from iidlp.study.estimation.verdict import Verdict
 
-Arrays: TypeAlias = dict[str, NDArray[np.generic]]
+type Arrays = dict[str, NDArray[np.generic]]
 
 _SEPARATOR = "::"
 _FORMAT_1_PRIOR = Hierarchical(

@@ -1,7 +1,5 @@
 """The start of a saved model's record, which can be read without JAX."""
 
-from typing import TypeVar
-
 import msgspec
 
 from iidlp.study.data.spec import Spec
@@ -20,10 +18,7 @@ class Header(_Version):
     spec: Spec
 
 
-_H = TypeVar("_H", bound=Header)
-
-
-def decode(record: object, kind: type[_H], name: str) -> _H:
+def decode[H: Header](record: object, kind: type[H], name: str) -> H:
     """The array `record` of a file, which is called `name` in errors."""
     try:
         if (version := msgspec.json.decode(str(record), type=_Version).model_format) > FORMAT:

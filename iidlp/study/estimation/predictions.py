@@ -76,14 +76,16 @@ def predict(
     table = layouts.read_table(
         spec, _implied(spec, answers) if people is None else people, "people"
     )
-    owners, rows = np.arange(len(table)), None
+    owners: Integers = np.arange(len(table))
+    rows = None
     if questions is not None:
         owners, rows = _pairs(table_format, table, questions)
     elif any(name in table for name in spec.design_columns()):
         rows = layouts.read_questions(table_format, table)
         table, owners = rows.table, np.arange(len(rows))
     contexts, key = encodings.encode(fitted.encoding, table), jax.random.key(seed)
-    own, numbers = None, np.arange(len(table))
+    numbers: Integers = np.arange(len(table))
+    own = None
     if answers is not None:
         own, numbers = _earlier(fitted, table, contexts, answers, questions)
     draw = functools.partial(_own_draws, key, fitted, contexts, numbers, own)

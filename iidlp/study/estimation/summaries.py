@@ -9,7 +9,7 @@ import functools
 import itertools
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,7 @@ from iidlp.study.estimation import part_worths
 from iidlp.study.estimation.predictions import median_and_interval
 from iidlp.study.estimation.spec_fit import SpecFit, quantities
 
-ByParameter: TypeAlias = dict[str, Floats]
+type ByParameter = dict[str, Floats]
 """Draws [S] of one quantity, for each parameter that has it."""
 
 CORRELATION = "correlation with "
@@ -129,9 +129,8 @@ def simulated_people(
     draws, count = jax.device_get((stored.weights, _roots(fitted))), most or stored.count
     for start in range(0, count, _BLOCK):
         index = (start + np.arange(_BLOCK)) % count * stored.count // count
-        yield _named(
-            fitted, _people(stored.population, *trees.take(draws, index), contexts, scores)
-        )
+        weights, roots = trees.take(draws, index)
+        yield _named(fitted, _people(stored.population, weights, roots, contexts, scores))
 
 
 def same_quantities(fitted: SpecFit, contexts: Floats, like: Summary) -> pd.DataFrame:

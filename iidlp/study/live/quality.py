@@ -52,7 +52,10 @@ def respondents(file: StudyFile, interviewer: Interviewer) -> pd.DataFrame:
     served, rows = {one.person: one for one in progress}, []
     for person, context in people.items():
         own = served.get(person)
-        row = {"person": person, "status": status_of(own) if own else "not enrolled"}
+        row: dict[str, object] = {
+            "person": person,
+            "status": status_of(own) if own else "not enrolled",
+        }
         row |= {"excluded": person in excluded, "code": own.code if own and own.finished else ""}
         rows.append(row | _signs(interviewer, context, answered[person]))
     frame = pd.DataFrame(rows, columns=[*COLUMNS, "code", "one_place"])

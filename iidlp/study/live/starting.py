@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -23,7 +22,7 @@ from iidlp.study.live import earlier_answers, refitting
 from iidlp.study.live.storage import database, ledger, stored
 from iidlp.study.live.storage.cells import loads
 
-Sources: TypeAlias = Source | Sequence[Source]
+type Sources = Source | Sequence[Source]
 """One table, or several."""
 
 

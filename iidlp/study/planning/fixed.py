@@ -58,7 +58,7 @@ def efficient_design(
     outset = Outset.of(key := jax.random.key(seed), start, people, None, ())
     layout = outset.interviewer.fitted.table_format.keyed()
     parts = layout.spec.parts(question := str(layout.spec.question))
-    rows = []
+    rows: list[dict[str, object]] = []
     for version in range(1, versions + 1):
         made = version_of(jax.random.fold_in(key, version), outset, count)
         for task, cells in enumerate(loads(one.cells for one in made), 1):

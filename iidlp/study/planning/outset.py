@@ -1,7 +1,7 @@
 """What is known before a study: a spec's priors or a pilot's fit, its people and its questions."""
 
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from iidlp.study.live.storage import stored
 from iidlp.study.live.storage.cells import loads
 from iidlp.study.live.storage.ledger import Question
 
-Start: TypeAlias = SpecSource | FittedModel
+type Start = SpecSource | FittedModel
 """A spec, or a pilot's fitted model or its `.npz` file."""
 
 

@@ -91,7 +91,9 @@ def precision(
         dict.fromkeys(sizes, 0),
     )
     for size, repeat in tqdm(runs, "Simulating", leave=False, disable=None):
-        if (table := _study(jax.random.fold_in(key, repeat), outset, *size, rule, level)) is None:
+        if (
+            table := _study(jax.random.fold_in(key, repeat), outset, size[0], size[1], rule, level)
+        ) is None:
             failed[size] += 1
         else:
             tables.append(pd.concat({size: table}, names=_INDEX))

@@ -248,7 +248,7 @@ def _replay_split(
     for person, own in groups:
         parts = own[~split.held_out[own]], own[split.held_out[own]]
         pool, test = (
-            data.take(part).history(table_format, size)
+            data.take(part).history(table_format, int(size))
             for part, size in zip(parts, sizes, strict=True)
         )
         nll, status = replay_person(

@@ -162,7 +162,7 @@ def _test_facts(
         offered = table_format.offered(tested.designs) * (
             _chosen(table_format, trained).sum(0) + 0.5
         )
-        chances = (offered / offered.sum(1, keepdims=True))[_chosen(table_format, tested)]
+        chances = (offered / offered.sum(1, keepdims=True))[_chosen(table_format, tested) > 0]
         facts["held_out_nll_of_shares_alone"] = round(float(-np.log(chances).mean()), 4)
     return facts
 

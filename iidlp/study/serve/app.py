@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
@@ -27,7 +27,6 @@ from iidlp.study.serve.fieldwork import Fieldwork
 from iidlp.study.serve.messages import RefusalError
 from iidlp.study.serve.refits import Health, Refitter
 
-_T = TypeVar("_T")
 _STATIC = Path(__file__).parent / "static"
 _THREADS = 8  # More would share the cores, and make every question late in a rush.
 _LOG = logging.getLogger(__name__)
@@ -60,7 +59,7 @@ def build(
 def _respondents(fieldwork: Fieldwork) -> APIRouter:
     router, pool = APIRouter(prefix="/api", tags=["Respondents"]), ThreadPoolExecutor(_THREADS)
 
-    async def run(work: Callable[..., _T], *arguments: object) -> _T:
+    async def run[T](work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(pool, work, *arguments)
 
     @router.get("/survey")

@@ -1,17 +1,17 @@
 """The bodies of requests and responses. Their docstrings are the OpenAPI description's."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr
 
 MOST_CHARACTERS = 200
 """In a key, a label or a category."""
 
-_Text: TypeAlias = Annotated[StrictStr, Field(max_length=MOST_CHARACTERS)]
-_Number: TypeAlias = Annotated[float, Field(strict=True, gt=-1e18, lt=1e18)]
-_Whole: TypeAlias = Annotated[StrictInt, Field(gt=-(10**18), lt=10**18)]
-Value: TypeAlias = _Text | StrictBool | _Whole | _Number
-Kind: TypeAlias = Literal["table", "money", "lottery", "buttons", "bids", "number"]
+type _Text = Annotated[StrictStr, Field(max_length=MOST_CHARACTERS)]
+type _Number = Annotated[float, Field(strict=True, gt=-1e18, lt=1e18)]
+type _Whole = Annotated[StrictInt, Field(gt=-(10**18), lt=10**18)]
+type Value = _Text | StrictBool | _Whole | _Number
+type Kind = Literal["table", "money", "lottery", "buttons", "bids", "number"]
 
 
 class RefusalError(Exception):

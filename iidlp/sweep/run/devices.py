@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Compiled
 
-from iidlp.base import blocks, compiling, trees
+from iidlp.base import blocks, trees
 from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Array, Tree
 from iidlp.sweep.run import memory
@@ -127,7 +127,7 @@ def compiled(function: Callable[..., Tree], *batches: Tree, **static: Hashable) 
                 mapped = jax.shard_map(
                     mapped, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
                 )
-            kept.append(jax.jit(mapped).lower(*batches).compile(compiling.OPTIONS))
+            kept.append(jax.jit(mapped).lower(*batches).compile())
     program = kept[0]
     if (room := int(_PROGRAM_SHARE * memory.on_device())) and (needed := bytes_of(program)) > room:
         raise TooLargeError(needed, room)

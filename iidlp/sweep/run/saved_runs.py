@@ -75,7 +75,7 @@ def _load(path: Path) -> SavedRun:
     try:
         if (record := json.loads(text))["format"] == FORMAT:
             return msgspec.convert(record, SavedRun)
-    except (KeyError, TypeError, ValueError, msgspec.ValidationError):
+    except KeyError, TypeError, ValueError, msgspec.ValidationError:
         pass
     raise ValueError(f"{path} is not a run of format {FORMAT}, which this version reads")
 

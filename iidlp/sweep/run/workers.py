@@ -14,7 +14,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import cast
 
 import jax
 
@@ -23,10 +23,9 @@ from iidlp.sweep.run import memory
 
 _LONG = 8  # batches for each worker, from which processes repay their start
 _BYTES_PER_PROCESS = 2 * 2**30  # for its libraries, its compiler and one run
-_T = TypeVar("_T")
 
 
-def run(work: Callable[[concurrent.futures.Executor], _T], count: int, batches: int) -> _T:
+def run[T](work: Callable[[concurrent.futures.Executor], T], count: int, batches: int) -> T:
     """Calls `work`, which must be able to resume, with the workers of `start`."""
     pool = start(count, batches)
     try:

@@ -5,7 +5,6 @@ import fnmatch
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from iidlp.host import files
 from iidlp.study.data.tables import columns, delimited, headers, workbooks
 from iidlp.study.data.tables.columns import Column, Marks, Table
 
-Source: TypeAlias = str | Path | pd.DataFrame
+type Source = str | Path | pd.DataFrame
 """A file's name, a sheet as `book.xlsx#Sheet`, or a DataFrame."""
 
 MAX_BYTES = 2**30

@@ -4,7 +4,7 @@ import decimal
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,8 +15,8 @@ from iidlp.study.data.layouts import Rows, keys_of_option_rows
 from iidlp.study.data.spec import Spec
 from iidlp.study.data.tables.columns import Table, header_of, label_of, text_of
 
-Cell: TypeAlias = str | float | None
-Cells: TypeAlias = dict[str, Cell]
+type Cell = str | float | None
+type Cells = dict[str, Cell]
 """One row, by the names of its columns."""
 
 _LARGEST = float(np.finfo(np.float32).max)

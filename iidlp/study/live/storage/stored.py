@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -97,7 +97,7 @@ def read_questions(table_format: TableFormat, source: Source) -> list[Question]:
         table.require_unique([person, question] if person in table else [question])
         names = list(table[question].identifiers())
     shown = map(dumps, cells.of_questions(table_format, rows, listed))
-    return list(map(Question, owners, names, design_texts(rows.designs), shown))
+    return list(map(Question, owners, names, design_texts(rows.designs), shown, strict=True))
 
 
 class Offer(NamedTuple):
@@ -113,7 +113,7 @@ class Candidates:
 
     questions: list[Question]
     designs: Floats  # [D, V]
-    offers: dict[str | None, Integers]  # each person's places, or under None everyone's
+    offers: Mapping[str | None, Integers]  # each person's places, or under None everyone's
     ranks: dict[tuple[str | None, bytes], int]  # where in an offer a design's identity stands
 
     @classmethod
