@@ -32,7 +32,7 @@ class Adapted(NamedTuple):
     remaining: Array  # [P, S], the draws with the covariance expected after the answer
 
 
-@functools.partial(compiling.jit, static_argnames="count")
+@functools.partial(compiling.jit, static_argnames="count", hasty=True)
 def utility_draws(
     key: Key, behaviour: Behaviour, scaling: Scaling, normal: Normal, count: int
 ) -> Array:
@@ -45,7 +45,7 @@ def utility_draws(
     return jnp.stack(list(logit.utilities(behaviour, hidden).values()))
 
 
-@compiling.jit
+@functools.partial(compiling.jit, hasty=True)
 def adaptive_question(key: Key, profiles: Profiles, draws: Array, asked: Array) -> Adapted:
     """The question whose answer is expected to take most from the variance of the part-worths.
 
@@ -56,18 +56,25 @@ def adaptive_question(key: Key, profiles: Profiles, draws: Array, asked: Array) 
     offsets = draws - draws.mean(1, keepdims=True)
     count, weights = draws.shape[1], _weights(profiles)
 
-    def moves(chances: Array) -> Array:
-        """[..., J, P]: how far each answer moves the mean, times the root of its probability."""
-        sums = chances @ jnp.vstack([offsets, jnp.ones(count)]).T / count
+    terms = jnp.vstack([offsets, jnp.ones(count)]).T / count  # [S, P + 1]
+
+    def moves(sums: Array) -> Array:
+        """[..., P]: how far an answer moves the mean, times the root of its probability.
+
+        `sums` are those of the terms, weighted by the answer's probability under each draw.
+        """
         return sums[..., :-1] / jnp.sqrt(sums[..., -1:] + _JITTER)
 
     def score(design: Array, place: Array, variants: Array) -> Array:
-        shifts = moves(_chances(draws, design, place, variants))
-        return jnp.sum((shifts @ weights) * shifts, (1, 2))
+        rivals, own, share = _odds(draws, design, place, variants)
+        theirs = share @ (rivals.T[..., None] * terms[:, None]).reshape(count, -1)
+        sums = jnp.hstack([theirs, (own * share) @ terms]).reshape(-1, terms.shape[1])
+        shifts = moves(sums)
+        return blocks.sum_axis(((shifts @ weights) * shifts).reshape(len(variants), -1), 1)
 
     start_key, search_key = jax.random.split(key)
     found = exchange(search_key, profiles, profiles.random(start_key), score, asked, _SWEEPS)
-    shifts = moves(jax.nn.softmax(profiles.design(found.levels) @ draws, 0))
+    shifts = moves(jax.nn.softmax(profiles.design(found.levels) @ draws, 0) @ terms)
     before = _covariance(draws)
     scores = linalg.solve_triangular(jnp.linalg.cholesky(before), offsets, lower=True)
     return Adapted(
@@ -75,7 +82,7 @@ def adaptive_question(key: Key, profiles: Profiles, draws: Array, asked: Array) 
     )
 
 
-@functools.partial(compiling.jit, static_argnames="count")
+@functools.partial(compiling.jit, static_argnames="count", hasty=True)
 def random_questions(key: Key, profiles: Profiles, asked: Array, count: int) -> Found:
     """Independent questions [count, K, A]: random ones, each mended where it was not allowed."""
 
@@ -89,7 +96,7 @@ def random_questions(key: Key, profiles: Profiles, asked: Array, count: int) -> 
     return jax.lax.map(one, jax.random.split(key, count))
 
 
-@functools.partial(compiling.jit, static_argnames="count")
+@functools.partial(compiling.jit, static_argnames="count", hasty=True)
 def efficient_questions(key: Key, profiles: Profiles, draws: Array, count: int) -> Found:
     """A Bayesian D-efficient design of `count` questions for one person, whose prior is `draws`.
 
@@ -111,10 +118,10 @@ def efficient_questions(key: Key, profiles: Profiles, draws: Array, count: int) 
         covariances = blocks.map_loops(jnp.linalg.inv, known)
 
         def score(design: Array, place: Array, variants: Array) -> Array:
-            designs = jnp.where(
-                jnp.arange(len(design))[:, None] == place, variants[:, None], design
-            )
-            chances = _chances(draws, design, place, variants)
+            changed = (jnp.arange(len(design)) == place)[:, None]
+            designs = jnp.where(changed, variants[:, None], design)
+            rivals, own, share = _odds(draws, design, place, variants)
+            chances = jnp.where(changed, own[:, None], rivals) * share[:, None]
             rows = jax.vmap(_information_rows)(designs @ root, chances)
             spread = jnp.einsum("msjp,spq,mskq->jkms", rows, covariances, rows)
             return _log_determinant(jnp.eye(len(design))[..., None, None] + spread).mean(1)
@@ -129,15 +136,20 @@ def efficient_questions(key: Key, profiles: Profiles, draws: Array, count: int) 
     return jax.lax.scan(improve, Found(levels, jnp.zeros(count), jnp.zeros(count, bool)), steps)[0]
 
 
-def _chances(draws: Array, design: Array, place: Array, variants: Array) -> Array:
-    """Each answer's probability [M, J, S], if the option at `place` is each of `variants`."""
-    others = (jnp.arange(len(design)) != place)[:, None]
-    utilities = jnp.where(others, design @ draws, -jnp.inf)
+def _odds(draws: Array, design: Array, place: Array, variants: Array) -> tuple[Array, Array, Array]:
+    """The parts of a logit in which the option at `place` is each of `variants`.
+
+    They are the other options' weights [J, S], with zero at `place`, the variants' [M, S], and one
+    over the total [M, S].
+    """
+    utilities = jnp.where((jnp.arange(len(design)) != place)[:, None], design @ draws, -jnp.inf)
     top = functools.reduce(jnp.maximum, utilities)
     rivals = jnp.exp(utilities - top)
-    own = jnp.exp(jnp.clip(variants @ draws - top, -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
-    rivals, own, share = blocks.stored((rivals, own, 1 / (sum(rivals) + own)))
-    return jnp.where(others, rivals, own[:, None]) * share[:, None]
+    rivals, top, total = blocks.stored((rivals, top, sum(rivals)))
+    own = blocks.stored(
+        jnp.exp(jnp.clip(variants @ draws - top, -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
+    )
+    return rivals, own, 1 / (total + own)
 
 
 def _weights(profiles: Profiles) -> Array:

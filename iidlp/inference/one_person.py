@@ -9,25 +9,27 @@ Reports use `draw_people`, which keeps the population's own posterior but costs 
 """
 
 import functools
+import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy import linalg
+from jax.scipy import linalg, special
 
 from iidlp.base import blocks, compiling, trees
 from iidlp.base.types import Array, Design, Key, Tree
 from iidlp.inference.posteriors import Posterior, systematic
 from iidlp.models import answers as answer_kinds
 from iidlp.models.behaviour import Behaviour
-from iidlp.models.likelihood import under_each_draw
+from iidlp.models.likelihood import log_mean, under_each_draw
 from iidlp.population.model import Model
 from iidlp.population.scaling import Scaling
 
 _POPULATIONS = 512  # draws, whose moments are the prior's
-_DRAWS = 512
+_DRAWS, _KEPT = 512, 256  # in each round, and after resampling
 _DEFENSIVE = 0.25  # the share of the draws that come from the prior
 _STEPS = 12  # of Fisher scoring
 _ROUNDS = 2
@@ -61,7 +63,7 @@ class OwnPosterior(NamedTuple):
     log_evidence: Array  # [], the log-probability of their answers for someone new
 
 
-@compiling.jit
+@functools.partial(compiling.jit, hasty=True)
 def new_person(model: Model, posterior: Posterior, context: Array) -> Normal:
     """The prior of the outputs of someone with this `context` [F]."""
 
@@ -80,7 +82,7 @@ def new_person(model: Model, posterior: Posterior, context: Array) -> Normal:
     return Normal(mean, jnp.linalg.cholesky(covariance + floor * jnp.eye(len(mean))))
 
 
-@compiling.jit
+@functools.partial(compiling.jit, hasty=True)
 def own_posterior(
     key: Key, behaviour: Behaviour, scaling: Scaling, prior: Normal, own: OwnAnswers
 ) -> OwnPosterior:
@@ -97,37 +99,58 @@ def own_posterior(
         logs = under_each_draw(behaviour, hidden, own.designs, jnp.maximum(own.answers, 0))
         return blocks.sum_axis(jnp.where(own.answers[:, None] >= 0, logs, 0), 0)
 
-    mean, covariance = _laplace(log_chances, own.answers, size)
-    noise_key, offset_key = jax.random.split(key)
-    half = jax.random.normal(noise_key, (size, _DRAWS // 2))
-    noise = jnp.stack([half, -half], 2).reshape(size, _DRAWS)
+    shift_key, offset_key = jax.random.split(key)
+    noise = _lattice(shift_key, size, _ROUNDS * _DRAWS).reshape(size, _ROUNDS, _DRAWS)
     defensive = np.arange(_DRAWS) < _DEFENSIVE * _DRAWS
 
-    def sample(moments: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Tree]:
-        mean, covariance = moments
-        root = jnp.linalg.cholesky(covariance)
-        scores = jnp.where(defensive, noise, Normal(mean, root).at(noise))
-        inverse = linalg.solve_triangular(root, jnp.eye(size), lower=True)
-        standard = inverse @ (scores - mean[:, None])
-        log_ratio = blocks.sum_axis(scores**2 - standard**2, 0) / 2 - jnp.log(root.diagonal()).sum()
-        logs = log_likelihood(scores) - jnp.logaddexp(
-            np.log(_DEFENSIVE), np.log1p(-_DEFENSIVE) + log_ratio
-        )
-        logs = jnp.nan_to_num(logs, nan=answer_kinds.IMPOSSIBLE, neginf=answer_kinds.IMPOSSIBLE)
-        weights = jax.nn.softmax(logs)
-        offsets = scores - (centre := scores @ weights)[:, None]
-        trust = 1 / (1 + _TRUST * size * weights @ weights)
-        moments = (
-            mean + (centre - mean) / (1 + size * weights @ weights),
-            covariance + trust * ((offsets * weights) @ offsets.T - covariance),
-        )
-        return moments, (scores, weights, jax.nn.logsumexp(logs) - np.log(_DRAWS))
+    def sample(proposal: Normal, noise: Array) -> tuple[Normal, Tree]:
+        scores = jnp.where(defensive, noise, proposal.at(noise))
+        logs = log_likelihood(scores)
+        weights = jax.nn.softmax(_log_weights(logs, _log_ratio(proposal, scores)))
+        return _moved(proposal, scores, weights), (proposal, scores, logs)
 
-    (mean, covariance), rounds = jax.lax.scan(sample, (mean, covariance), length=_ROUNDS)
-    scores, weights, log_evidence = (part[-1] for part in rounds)
-    kept = systematic(weights, _DRAWS // 2, jax.random.uniform(offset_key))
-    normal = Normal(prior.mean + prior.root @ mean, prior.root @ jnp.linalg.cholesky(covariance))
-    return OwnPosterior(prior.at(scores[:, kept]), normal, log_evidence)
+    start = _laplace(log_chances, own.answers, size)
+    _, (proposals, scores, logs) = jax.lax.scan(sample, start, noise.swapaxes(0, 1))
+    # Every draw counts as one from the mixture of all the rounds' proposals.
+    scores = scores.swapaxes(0, 1).reshape(size, -1)
+    ratios = jax.lax.map(lambda proposal: _log_ratio(proposal, scores), proposals)
+    logs = _log_weights(logs.ravel(), functools.reduce(jnp.logaddexp, ratios) - np.log(_ROUNDS))
+    weights = jax.nn.softmax(logs)
+    mean, root = _moved(start, scores, weights)
+    kept = systematic(weights, _KEPT, jax.random.uniform(offset_key))
+    normal = Normal(prior.mean + prior.root @ mean, prior.root @ root)
+    return OwnPosterior(prior.at(scores[:, kept]), normal, log_mean(logs))
+
+
+def _lattice(key: Key, size: int, count: int) -> Array:
+    """Standard normal points [size, count] in opposite pairs, from a shifted Richtmyer sequence."""
+    primes = (n for n in itertools.count(2) if all(n % k for k in range(2, math.isqrt(n) + 1)))
+    points = np.outer(np.sqrt(list(itertools.islice(primes, size))), np.arange(count // 2)) % 1
+    levels = (points + jax.random.uniform(key, (size,))[:, None]) % 1
+    half = special.ndtri(levels.clip(1e-6, 1 - 1e-6))
+    return jnp.stack([half, -half], 2).reshape(size, count)
+
+
+def _log_ratio(proposal: Normal, scores: Array) -> Array:
+    """The logarithm of the proposal's density over the standard normal's, at `scores` [P, S]."""
+    inverse = linalg.solve_triangular(proposal.root, jnp.eye(len(scores)), lower=True)
+    standard = inverse @ (scores - proposal.mean[:, None])
+    return blocks.sum_axis(scores**2 - standard**2, 0) / 2 - jnp.log(proposal.root.diagonal()).sum()
+
+
+def _log_weights(log_likelihoods: Array, log_ratios: Array) -> Array:
+    logs = log_likelihoods - jnp.logaddexp(np.log(_DEFENSIVE), np.log1p(-_DEFENSIVE) + log_ratios)
+    return jnp.nan_to_num(logs, nan=answer_kinds.IMPOSSIBLE, neginf=answer_kinds.IMPOSSIBLE)
+
+
+def _moved(normal: Normal, scores: Array, weights: Array) -> Normal:
+    """`normal`, moved towards the moments of weighted `scores` as far as their number warrants."""
+    scarcity, covariance = len(scores) * weights @ weights, normal.root @ normal.root.T
+    offsets = scores - (centre := scores @ weights)[:, None]
+    covariance += ((offsets * weights) @ offsets.T - covariance) / (1 + _TRUST * scarcity)
+    return Normal(
+        normal.mean + (centre - normal.mean) / (1 + scarcity), jnp.linalg.cholesky(covariance)
+    )
 
 
 class _Scoring(NamedTuple):
@@ -137,9 +160,7 @@ class _Scoring(NamedTuple):
     step: Array  # [P], to try next
 
 
-def _laplace(
-    log_chances: Callable[[Array], Array], answers: Array, size: int
-) -> tuple[Array, Array]:
+def _laplace(log_chances: Callable[[Array], Array], answers: Array, size: int) -> Normal:
     """The mode of the standardised outputs, and the inverse of the expected information there."""
     answered = answers[:, None] >= 0
 
@@ -158,4 +179,5 @@ def _laplace(
 
     start = _Scoring(jnp.zeros(size), jnp.array(-jnp.inf), jnp.eye(size), jnp.zeros(size))
     found = jax.lax.fori_loop(0, _STEPS, attempt, start)
-    return found.best, linalg.cho_solve(linalg.cho_factor(found.precision), jnp.eye(size))
+    covariance = linalg.cho_solve(linalg.cho_factor(found.precision), jnp.eye(size))
+    return Normal(found.best, jnp.linalg.cholesky(covariance))

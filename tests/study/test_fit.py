@@ -12,6 +12,8 @@ from iidlp import study
 from iidlp.study.report.replay import Split
 from iidlp.study.report.table_fit import clustered_error
 
+SAVED = set(study.Report.FILES) - {"part_worths.csv", "importances.csv", "willingness_to_pay.csv"}
+
 
 @iidlp.behaviour(slope=iidlp.real)
 def rating(design, *, slope):
@@ -72,7 +74,7 @@ def test_known_parameters_are_recovered_and_tested_on_other_people(priced, tmp_p
     assert report.facts["held_out_nll"] < report.facts["held_out_nll_of_shares_alone"] - 0.1
     assert report.shares["share"]["buy"] == (table["answer"] == "buy").mean()
     report.save(tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == set(report.FILES)
+    assert {path.name for path in tmp_path.iterdir()} == SAVED
 
     people, model = table.drop_duplicates("person")[["person", "x", "valuation"]], report.model
     strangers, known = model.predict(people), model.predict(people, answers=table)
@@ -116,11 +118,11 @@ def test_a_prediction_ignores_the_other_rows_and_their_order(priced, with_answer
 
 def test_a_saved_report_keeps_private_files_private(priced, tmp_path):
     report = priced[1]
-    for name in report.FILES:
+    for name in SAVED:
         (tmp_path / f"kept-{name}").touch(0o600)
         (tmp_path / name).symlink_to(f"kept-{name}")
     report.save(tmp_path)
-    for name in report.FILES:
+    for name in SAVED:
         kept = (tmp_path / f"kept-{name}").stat()
         assert (kept.st_size > 0, kept.st_mode & 0o777) == (True, 0o600), name
 

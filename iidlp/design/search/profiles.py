@@ -72,7 +72,7 @@ class Found(NamedTuple):
     allowed: Array  # []
 
 
-Score = Callable[[Array, Array, Array], Array]
+type Score = Callable[[Array, Array, Array], Array]
 """From a design [J, P], the place of one option and its variants [M, P] to their scores [M]."""
 
 

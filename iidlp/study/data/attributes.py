@@ -116,18 +116,32 @@ class Attribute:
 
     def values(self, numbers: Floats) -> list[str | float]:
         """The levels, or the values within a range, that `numbers` [R, W] stand for."""
-        if self.numeric:
-            largest = abs(np.array(self.levels)).max()
-            return list(map(_plain, _rounded(numbers[:, 0] + self._middle, largest).tolist()))
-        places = np.where(numbers.any(1), numbers.argmax(1) + 1, 0)
-        return [_plain(self.levels[place]) for place in places]
+        levels = self._by_numbers
+        return [
+            levels[own] if (own := tuple(row)) in levels else self._between(row)
+            for row in numbers.tolist()
+        ]
 
     def cells(self, numbers: Floats) -> list[str | float]:
         """The same as a table holds them: as codes, if a level would be read as another's code."""
+        return [self._written.get(value, value) for value in self.values(numbers)]
+
+    def _between(self, row: list[float]) -> str | float:
+        """Numbers that are no level's, as within a range or after rounding."""
+        if not self.numeric:
+            return _plain(self.levels[abs(self.features - row).sum(1).argmin()])
+        largest = abs(np.array(self.levels)).max()
+        return _plain(_rounded(np.array(row) + self._middle, largest).item())
+
+    @functools.cached_property
+    def _by_numbers(self) -> dict[tuple[float, ...], str | float]:
+        return dict(zip(map(tuple, self.features.tolist()), map(_plain, self.levels), strict=True))
+
+    @functools.cached_property
+    def _written(self) -> dict[str | float, str | float]:
         if all(self.place_of(level) == place for place, level in enumerate(self.levels)):
-            return self.values(numbers)
-        places = abs(numbers[:, None] - self.features).sum(2).argmin(1)
-        return [_plain(self.given.codes[place]) for place in places]
+            return {}
+        return dict(zip(self.levels, map(_plain, self.given.codes), strict=True))
 
     @property
     def _middle(self) -> float:

@@ -45,7 +45,10 @@ class Category(msgspec.Struct, frozen=True, tag="category"):
     def encode(self, cells: pd.Categorical | ArrayLike) -> Floats:
         """Features [R, width]."""
         rows = np.vstack([np.eye(len(self.levels)), self.shares]).astype(np.float32)
-        return rows[pd.Index(self.levels).get_indexer(cells), 1:]
+        places = {level: place for place, level in enumerate(self.levels)}
+        if isinstance(cells, pd.Categorical):
+            return self.encode(cells.categories)[cells.codes]
+        return rows[[places.get(cell, -1) for cell in np.asarray(cells).tolist()], 1:]
 
     def covering(self, column: Column, people: Integers, room: int) -> "Category":
         """The same category, and the `room` commonest new levels that several `people` share."""

@@ -22,6 +22,7 @@ from iidlp.study.estimation.spec_fit import SpecFit
 LEAST_ROWS = 16
 """Of the buffer of a person's answers, which doubles as they need it."""
 _UTILITY_DRAWS = 256
+_SCREENING_DRAWS, _SHORTLIST = 32, 64
 _ATTEMPTS = 4  # searches, each from another start, before no new question is taken to exist
 _KEPT_PRIORS = 4096
 
@@ -75,15 +76,18 @@ class Interviewer:
         return conjoint.utility_draws(key, self._behaviour, self._scaling, normal, count)
 
     def best(self, key: Key, person: Person, designs: Floats, fresh: Flags) -> tuple[int, float]:
-        """The place of the `fresh` one of `designs` [D, V] with the highest EIG, and that EIG."""
-        padded = designs[np.arange(blocks.doubled(len(designs), LEAST_ROWS)) % len(designs)]
+        """The place of the `fresh` one of `designs` [D, V] with the highest EIG, and that EIG.
+
+        Many designs are first screened under a few of the draws.
+        """
+        places = np.resize(np.flatnonzero(fresh), blocks.doubled(len(designs), LEAST_ROWS))
         outputs = self.posterior(key, person).outputs
-        found = _gains(self._behaviour, self._scaling, outputs, self._format.shape(padded))
-        gains = np.asarray(found)[: len(designs)]
-        if not np.isfinite(gains[fresh]).all():
-            raise ValueError("the behaviour gives no finite probabilities for some question")
-        place = int(np.where(fresh, gains, -np.inf).argmax())
-        return place, float(gains[place])
+        if len(places) > 4 * _SHORTLIST:
+            few = np.asarray(outputs)[:, :: outputs.shape[1] // _SCREENING_DRAWS]
+            gains = self._gains(few, designs[places])[: fresh.sum()]
+            places = np.resize(places[np.argsort(-gains)[:_SHORTLIST]], _SHORTLIST)
+        gains = self._gains(outputs, designs[places])
+        return int(places[gains.argmax()]), float(gains.max())
 
     def made_for(self, key: Key, person: Person, count: int) -> tuple[Floats, list[float]]:
         """Up to `count` new questions [R, V] from the levels, with their scores.
@@ -101,6 +105,12 @@ class Interviewer:
             if len(scores) == count:
                 break
         return self.space.rows(asked[len(person.designs) :]), scores
+
+    def _gains(self, outputs: Tree, designs: Floats) -> Floats:
+        found = _gains(self._behaviour, self._scaling, outputs, self._format.shape(designs))
+        if not np.isfinite(gains := np.asarray(found)).all():
+            raise ValueError("the behaviour gives no finite probabilities for some question")
+        return gains
 
     def _prior_at(self, context: bytes) -> Normal:
         features: Tree = np.frombuffer(context, np.float32)
@@ -134,7 +144,7 @@ def _padded(levels: Integers) -> Tree:
     return np.concatenate([levels, np.full((padding, *levels.shape[1:]), -1)]).astype(np.int32)
 
 
-@compiling.jit
+@functools.partial(compiling.jit, hasty=True)
 def _constrained(scaling: Scaling, outputs: Array) -> Hidden:
     return scaling.constrain(outputs)
 

@@ -1,5 +1,7 @@
 """A spec's model before any answer."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 
@@ -31,7 +33,7 @@ def from_priors(key: Key, spec: Spec, people: Table, designs: Floats) -> FittedM
     return FittedModel(spec, start.encoding, start.prior, _prior_draws(key, start.model, examples))
 
 
-@compiling.jit
+@functools.partial(compiling.jit, hasty=True)
 def _prior_draws(key: Key, model: Model, examples: Examples) -> Fit:
     return Fit(prior_draws(key, model.prior.population(model, examples), _PRIOR_DRAWS))
 

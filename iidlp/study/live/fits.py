@@ -13,6 +13,7 @@ from iidlp.study.data.spec import with_effort
 from iidlp.study.estimation.fitted_model import FittedModel, from_arrays
 from iidlp.study.estimation.interviewer import Interviewer
 from iidlp.study.live import refitting
+from iidlp.study.live.interviewing import fold_in
 from iidlp.study.live.storage import ledger
 from iidlp.study.live.storage.ledger import FitRecord
 from iidlp.study.live.storage.study_file import StudyFile
@@ -41,7 +42,7 @@ class Fits:
 
     def key(self, purpose: int, number: int) -> Key:
         """The random key of a period, or of a fit."""
-        return jax.random.fold_in(jax.random.key(self._file.settings.seed), 2 * number + purpose)
+        return fold_in(self._root, 2 * number + purpose)
 
     @preferring_cpu()
     def refit(self, effort: int | None = None) -> None:
@@ -63,6 +64,11 @@ class Fits:
             if ledger.answer_numbered(connection, last) != latest:  # A backup was restored.
                 raise self._file.replaced()
             ledger.add_fit(connection, saved, last, len(asks), fitted.reliable, effort)
+
+    @functools.cached_property
+    @preferring_cpu()
+    def _root(self) -> Key:
+        return jax.random.key(self._file.settings.seed)
 
     @preferring_cpu()
     def _load(self, fit: FitRecord) -> FittedModel:

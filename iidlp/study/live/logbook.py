@@ -10,6 +10,7 @@ from iidlp.host import files, plugins
 from iidlp.models.behaviours.catalogue import ATTRIBUTES
 from iidlp.study.data import layouts
 from iidlp.study.data.designs import TableFormat
+from iidlp.study.data.tables.columns import Table
 from iidlp.study.data.tables.table_files import Source
 from iidlp.study.estimation import model_header
 from iidlp.study.live import recording, showing
@@ -51,9 +52,10 @@ class Logbook(NamedTuple):
             table = recording.by_question(keyed, self.layout, table)
         elif spec.option and isinstance(spec.answer, str) and spec.answer in table:
             # With a row per question the answer may be under the spec's name for it.
-            column = str(keyed.spec.answer)
-            filled = column in table and (table[column].texts() != "").any()
-            table = table if filled else table.with_column(column, table[spec.answer])
+            column, own = str(keyed.spec.answer), table[spec.answer]
+            if column not in table or (table[column].texts() == "").all():
+                others = {name: one for name, one in table.columns.items() if one is not own}
+                table = Table(others).with_column(column, own)
         with self.file.writing() as connection:
             return recording.record(connection, keyed, table, replace)
 

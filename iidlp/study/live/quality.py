@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special
 
 from iidlp.base.hardware import preferring_cpu
-from iidlp.study.estimation.interviewer import Interviewer
+from iidlp.study.estimation.interviewer import Interviewer, Person
 from iidlp.study.live import interviewing
 from iidlp.study.live.storage import ledger
 from iidlp.study.live.storage import respondents as enrolled
@@ -73,6 +73,13 @@ def respondents(file: StudyFile, interviewer: Interviewer) -> pd.DataFrame:
     return frame.assign(flags=flags).drop(columns="one_place")
 
 
+def chance_of_random(interviewer: Interviewer, person: Person) -> float:
+    """The posterior probability that someone chose uniformly, and not as a new respondent would."""
+    offered = interviewer.fitted.table_format.offered(person.designs).sum(1)
+    evidence = float(interviewer.posterior(jax.random.key(0), person).log_evidence)
+    return float(special.expit(special.logit(_RANDOM_SHARE) - np.log(offered).sum() - evidence))
+
+
 def _signs(interviewer: Interviewer, context: str, asks: Sequence[Ask]) -> dict[str, float]:
     table_format, cells = interviewer.fitted.table_format, loads(ask.answer_cells for ask in asks)
     times = [time for row in cells if math.isfinite(time := _number(row.get("seconds")))]
@@ -81,8 +88,7 @@ def _signs(interviewer: Interviewer, context: str, asks: Sequence[Ask]) -> dict[
         return signs
     person = interviewing.person_of(interviewer, context, asks)
     offered = table_format.offered(person.designs).sum(1)
-    evidence = float(interviewer.posterior(jax.random.key(0), person).log_evidence)
-    signs["random"] = special.expit(special.logit(_RANDOM_SHARE) - np.log(offered).sum() - evidence)
+    signs["random"] = chance_of_random(interviewer, person)
     # "None" is never shuffled, and someone who cares may choose it every time.
     declined = len(table_format.options) - 1 if table_format.spec.none is not False else None
     places = [

@@ -94,7 +94,7 @@ def _by_option(layout: TableFormat, frame: pd.DataFrame) -> pd.DataFrame:
             elif isinstance(cell := read_from.get(name), str):
                 columns[cell] = values
             elif not name.startswith(owned):
-                columns[name] = values
+                columns.setdefault(name, values)
             elif name.startswith(f"{option.name}.") and name not in coded:
                 columns[name.removeprefix(f"{option.name}.")] = values
             if name == spec.question:

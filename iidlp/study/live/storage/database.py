@@ -34,12 +34,26 @@ def reading(path: Path, *, copied: bool = False) -> Iterator[sqlite3.Connection]
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[sqlite3.Connection]:
-    """Changes that are on disk when the block ends, or never happened, an upgrade included."""
-    with _transaction(_existing(path), "BEGIN IMMEDIATE") as connection:
+def writing(path: Path, kept: sqlite3.Connection | None = None) -> Iterator[sqlite3.Connection]:
+    """Changes that are on disk when the block ends, or never happened, an upgrade included.
+
+    It uses a connection of its own, or one that the caller has `kept` from `connect`.
+    """
+    with _transaction(_existing(path), "BEGIN IMMEDIATE", kept) as connection:
         if _format(connection, path) < schema.FORMAT:
             schema.upgrade(connection)
         yield connection
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """A connection for one thread at a time."""
+    # A plain absolute path needs no escaping, and may be a Windows network path. A URI may not.
+    connection = sqlite3.connect(
+        path.absolute(), timeout=_TIMEOUT, isolation_level=None, check_same_thread=False
+    )
+    # FULL would leave the journal's removal unsynced, and a power cut could undo a commit.
+    connection.execute("PRAGMA synchronous = EXTRA")
+    return connection
 
 
 @contextlib.contextmanager
@@ -60,18 +74,15 @@ def _existing(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def _transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
-    with _explained(path):
-        # A plain absolute path needs no escaping, and may be a Windows network path. A URI may not.
-        connection = sqlite3.connect(
-            path.absolute(), timeout=_TIMEOUT, isolation_level=None, check_same_thread=False
-        )
-        with contextlib.closing(connection):  # which rolls back what was not committed
-            # FULL would leave the journal's removal unsynced, and a power cut could undo a commit.
-            connection.execute("PRAGMA synchronous = EXTRA")
-            connection.execute(begin)
-            yield connection
-            connection.execute("COMMIT")
+def _transaction(
+    path: Path, begin: str, kept: sqlite3.Connection | None = None
+) -> Iterator[sqlite3.Connection]:
+    with _explained(path), contextlib.ExitStack() as stack:
+        connection = kept or stack.enter_context(contextlib.closing(connect(path)))
+        stack.callback(connection.rollback)  # which does nothing after a commit
+        connection.execute(begin)
+        yield connection
+        connection.execute("COMMIT")
 
 
 @contextlib.contextmanager

@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
 
+from iidlp.study.live.storage import database
 from iidlp.study.live.storage.study_file import StudyFile
 
 _LARGEST_GROUP = 32  # transactions, after which another process gets its turn
@@ -15,7 +17,6 @@ _LARGEST_GROUP = 32  # transactions, after which another process gets its turn
 
 @dataclasses.dataclass
 class _Group:
-    connection: sqlite3.Connection
     transaction: contextlib.ExitStack  # which commits on closing
     committed: Future[None] = dataclasses.field(default_factory=Future)
     size: int = 0
@@ -32,6 +33,9 @@ class SharedFile(StudyFile):
         super().__init__(path)
         self._turn, self._queue = threading.Lock(), set[int]()
         self._group: _Group | None = None
+        # SQLite refuses to write through it if the file has been moved or replaced.
+        self._connection = database.connect(self.path)
+        weakref.finalize(self, self._connection.close)
 
     def reading(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:  # type: ignore[override]
         """What it reads may be another thread's change, so it too ends once that is on disk."""
@@ -45,16 +49,17 @@ class SharedFile(StudyFile):
             self._queue.remove(threading.get_ident())
             if (group := self._group) is None:
                 stack = contextlib.ExitStack()
-                group = self._group = _Group(stack.enter_context(super().writing()), stack)
+                stack.enter_context(database.writing(self.path, self._connection))
+                group = self._group = _Group(stack)
             try:
-                with _savepoint(group.connection):
-                    yield group.connection
+                with _savepoint(self._connection):
+                    yield self._checked(self._connection)
             except sqlite3.DatabaseError as error:
                 raise ValueError(f"cannot use the study {self.path}: {error}") from error
             finally:
                 group.size += 1
                 # After some errors, such as a full disk, SQLite undoes the whole transaction.
-                intact = group.connection.in_transaction
+                intact = self._connection.in_transaction
                 if not (self._queue and intact and group.size < _LARGEST_GROUP):
                     self._commit(group)
         group.committed.result()
