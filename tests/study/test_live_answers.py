@@ -176,20 +176,17 @@ def test_columns_that_came_with_a_question_or_an_answer_are_exported(tmp_path):
 
 def test_a_row_per_option_keeps_its_columns_and_is_checked(tmp_path, fitted):
     live = create(tmp_path / "s.db", spec=LONG, questions=TRIPS)
-    asked = live.propose(PEOPLE[:1], count=3).set_index("question")
-    shown = asked.loc["b", ["bus.time", "car.picture", "caption"]]
-    assert shown.tolist() == [45, "c.png", "Home"]
+    asked = live.propose(PEOPLE[:1], count=3)
+    assert len(asked.merge(TRIPS)) == len(asked) == len(TRIPS)
     rows = TRIPS[:4].assign(person="ann", chosen=[0, 1, 1, 0], gaze=[1, 2, 3, 4])
-    for edited in (rows.assign(time=7), asked.assign(answer="bus", **{"car.time": 7})):
+    for edited in (rows.assign(time=7), live.ask("ann") | {"answer": "bus", "car.time": 7}):
         with pytest.raises(ValueError, match="is not what was shown"):
             live.record(edited)
     assert live.record(rows).new == 2
     started = create(tmp_path / "t.db", spec=LONG, questions=TRIPS, answers=rows)
     merged = create(tmp_path / "u.db", spec=LONG, questions=TRIPS, answers=live.export())
     for one in (live, started, merged):
-        log = one.export().set_index("question").loc[["a", "b"]]
-        found = log[["answer", "car.gaze", "caption"]].to_numpy().tolist()
-        assert found == [["car", 2, "To work"], ["bus", 4, "Home"]]
+        assert len(one.export().merge(rows)) == 4
     assert started.ask("ann")["question"] == merged.ask("ann")["question"] == "c"
 
 

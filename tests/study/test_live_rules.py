@@ -98,7 +98,7 @@ LONG = {"option": "mode", "question": "q", "attributes": {"time": "t"}}
             [[[5, 1], [0, 0]], [[9, 0.3], [0, 0.7]]],
             [5, 9, 0.3],
         ),
-        ("multinomial_logit", {"options": MODES}, ([[3], [4]], [True, False]), [3, 0, "0"]),
+        ("multinomial_logit", {"options": MODES}, ([[3], [4]], [True, False]), [3, 0, 0]),
         (
             "multinomial_logit",
             LONG | {"options": ["bus", "car"]},

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from pathlib import Path
 
-import httpx
+import httpx2
 import msgspec
 import pandas as pd
 import pytest
@@ -316,7 +316,7 @@ def test_one_command_serves_refits_and_survives_a_kill(tmp_path):
         )
 
     Study.create(path, spec=spec, questions=serving.DELAYS, rule="random")
-    with serving.process(path, *flags, listed) as (_, url), httpx.Client(base_url=url) as client:
+    with serving.process(path, *flags, listed) as (_, url), httpx2.Client(base_url=url) as client:
         assert url.startswith("http://127.0.0.1:")
         for person in range(12):
             interview(client, enrol(client, person, {}), chooser([0.02, 0.05, 0.12][person % 3]))
@@ -338,7 +338,7 @@ def test_one_command_serves_refits_and_survives_a_kill(tmp_path):
     assert (export["answer"][first["ask"]], export["fit"][first["ask"]] > 1) == ("now", True)
     with (
         serving.process(path, *flags, "--norefit") as (_, url),
-        httpx.Client(base_url=url) as client,
+        httpx2.Client(base_url=url) as client,
     ):
         assert client.get(f"{own}/question").json() == second
         assert len(interview(client, own)[0]) == 9
