@@ -36,7 +36,8 @@ _NAMES = [
     "price",
 ]
 _MIDDLE_PRICE, _PRICE_STEPS = 1.79, np.linspace(-1, 1, 5)
-_FIXED_COUNT, _COUNTS = 12, (4, 6, 7, 8, 9, 10, 12)
+_FIXED_COUNT, _COUNTS = 12, (6, 7, 8, 9, 10, 12)
+_FIXED = "D-efficient", "A-efficient", "random"
 _DRAWS, _RESAMPLES = 256, 1000
 
 
@@ -87,8 +88,14 @@ def compare(model: study.FittedModel) -> list[pd.DataFrame]:
     }
     asks = {
         rule: rehearse(ask_key, outset, contexts, truth, rule, _FIXED_COUNT)
-        for rule in ("adaptive", "fixed", "random")
+        for rule in ("adaptive", "random")
     }
+    for criterion in "DA":
+        design = study.efficient_design(model, criterion=criterion, seed=_SEED.value)
+        listed = Outset.of(ask_key, model, None, design, ())
+        asks[f"{criterion}-efficient"] = rehearse(
+            ask_key, listed, contexts, truth, "fixed", _FIXED_COUNT
+        )
 
     def errors(rule: str, count: int) -> np.ndarray:  # [N, 10]
         answers = stored.answers_of(
@@ -99,7 +106,7 @@ def compare(model: study.FittedModel) -> list[pd.DataFrame]:
         found = iidlp.draw_people(draw_key, *given, _DRAWS)
         return np.stack([found[name].mean(0) - truth[name] for name in names], 1)
 
-    runs = [("fixed", _FIXED_COUNT), ("random", _FIXED_COUNT), *(("adaptive", n) for n in _COUNTS)]
+    runs = [(one, _FIXED_COUNT) for one in _FIXED] + [("adaptive", n) for n in _COUNTS]
     found = np.stack([errors(*run) for run in runs])
     rows = {name: _summary(runs, (of(found) ** 2).mean(2)) for name, of in _MEASURES.items()}
     return [pd.DataFrame(rows), _flagged(outset, asks["adaptive"], ask_key)]
@@ -110,12 +117,16 @@ def _summary(runs: list[tuple[str, int]], squares: np.ndarray) -> dict[str, str]
     people = squares.shape[1]
     weights = np.random.default_rng(0).multinomial(people, np.ones(people) / people, _RESAMPLES)
     roots = np.sqrt(np.vstack([np.ones(people), weights]) @ squares.T / people)
-    counts = [np.interp(-one[0], -np.minimum.accumulate(one[2:]), _COUNTS) for one in roots]
+    curves = np.minimum.accumulate(roots[:, len(_FIXED) :], 1)
     cells = {
         f"{rule}, {count}": f"{own[0]:.3f} ± {own[1:].std():.3f}"
         for (rule, count), own in zip(runs, roots.T, strict=True)
     }
-    return cells | {"adaptive questions to match": f"{counts[0]:.1f} ± {np.std(counts[1:]):.1f}"}
+    for place, name in enumerate(_FIXED):
+        pairs = zip(roots[:, place], curves, strict=True)
+        counts = [np.interp(-level, -curve, _COUNTS) for level, curve in pairs]
+        cells[f"adaptive questions to match {name}"] = f"{counts[0]:.1f} ± {np.std(counts[1:]):.1f}"
+    return cells
 
 
 def _flagged(outset: Outset, careful: list[Ask], key: jax.Array) -> pd.DataFrame:

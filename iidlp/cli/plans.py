@@ -12,17 +12,19 @@ def design(
     *,
     count: int = 12,
     versions: int = 10,
+    criterion: str = "D",
     people: str | None = None,
     seed: int = 0,
     out: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Makes a fixed, Bayesian D-efficient design from the levels of a spec's attributes.
+    """Makes a fixed, Bayesian efficient design from the levels of a spec's attributes.
 
     Args:
         spec_or_model: A spec, whose priors are used, or a pilot's model.npz.
         count: Questions in each version.
         versions: How many. Give each respondent one at random.
+        criterion: D for the determinant of the information, or A for the part-worths' variance.
         people: People like those to come, if the model has covariates and its survey no values.
         seed: Seeds the search.
         out: The file to write. By default, standard output.
@@ -32,7 +34,12 @@ def design(
     claim([out], overwrite, spec_or_model, people)
     emit(
         library.efficient_design(
-            spec_or_model, count=count, versions=versions, people=people, seed=seed
+            spec_or_model,
+            count=count,
+            versions=versions,
+            criterion=criterion,
+            people=people,
+            seed=seed,
         ),
         out,
     )

@@ -1,5 +1,6 @@
 """The commands that put a study in the field."""
 
+import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,7 +33,7 @@ def study_serve(
 
     Args:
         study: The study's file. If there is none, it is made as by `iidlp study init`.
-        spec: For a new study, its model. For any study, the [survey] to use.
+        spec: For a new study, its model. For any study, its wording from now on.
         pilot: For a new study, a model.npz from `iidlp fit`.
         people: For a new study, the people who are known beforehand.
         questions: For a new study, the candidates, unless the attributes' levels make them.
@@ -46,11 +47,12 @@ def study_serve(
         trust: Modules that the study may import, for a behaviour or rule of your own.
     """
     runtime.configure()
-    from iidlp.study.data.spec import load_spec, require_same_model
+    from iidlp.study.data.spec import load_spec
 
     try:
         from iidlp.study.serve.fieldwork import Fieldwork
         from iidlp.study.serve.server import Server
+        from iidlp.study.serve.wording import require_same_model
     except ModuleNotFoundError as error:
         raise ValueError(
             f'{error}: install the serve extra, as in pip install ".[serve]"'
@@ -60,7 +62,8 @@ def study_serve(
     if not Path(study).expanduser().exists() and (given or pilot):
         fitted = library.load_model(pilot, trust=trusted) if pilot else None
         if fitted and given:
-            require_same_model(given, fitted.spec, str(pilot))
+            require_same_model(given, fitted.spec, str(pilot), is_pilot=True)
+            fitted = dataclasses.replace(fitted, spec=given)
         library.Study.create(
             study, spec=None if fitted else given, pilot=fitted, people=people, questions=questions
         )
@@ -68,13 +71,11 @@ def study_serve(
         runtime.complain(f"{study} exists, so it keeps its own pilot, people and questions")
     fieldwork = Fieldwork(
         study,
-        survey=given.survey if given else None,
+        spec=given,
         trust=trusted,
         invited_only=invited_only,
         most_respondents=most_respondents,
     )
-    if given:
-        require_same_model(given, fieldwork.fits.load(fieldwork.file.first).spec, study)
     command = [sys.executable, "-P", "-m", "iidlp.cli.refitter", str(fieldwork.file.path), *trusted]
     server.run(fieldwork, command if refit else None)
 

@@ -22,6 +22,7 @@ _SWEEPS = 3  # over a question's options; eight gain nothing on the camera study
 _PASSES = 6  # over the questions of a fixed design
 _CONSTANT_WEIGHT = 0.04  # beside 0.25 for the difference between two levels
 _LARGEST_LOG_ODDS = 30.0
+_REACH = 6.0  # times a robust scale, which for a normal distribution makes four standard deviations
 _JITTER = 1e-5
 
 
@@ -41,8 +42,11 @@ def utility_draws(
     half = jax.random.normal(key, (size, max(count // 2, 2 * size)))
     root = jnp.linalg.cholesky(half @ half.T / half.shape[1])
     half = linalg.solve_triangular(root, half, lower=True)
-    hidden = scaling.constrain(normal.at(jnp.hstack([half, -half])))
-    return jnp.stack(list(logit.utilities(behaviour, hidden).values()))
+    hidden = scaling.constrain(normal.at(jnp.hstack([jnp.zeros((size, 1)), half, -half])))
+    typical, draws = jnp.split(jnp.stack(list(logit.utilities(behaviour, hidden).values())), [1], 1)
+    # Under a vague prior a few draws of a lognormal coefficient would hold all of the variance.
+    reach = _REACH * jnp.sqrt(abs(draws - typical)).mean(1, keepdims=True) ** 2
+    return draws.clip(typical - reach, typical + reach)
 
 
 @functools.partial(compiling.jit, hasty=True)
@@ -96,15 +100,18 @@ def random_questions(key: Key, profiles: Profiles, asked: Array, count: int) -> 
     return jax.lax.map(one, jax.random.split(key, count))
 
 
-@functools.partial(compiling.jit, static_argnames="count", hasty=True)
-def efficient_questions(key: Key, profiles: Profiles, draws: Array, count: int) -> Found:
-    """A Bayesian D-efficient design of `count` questions for one person, whose prior is `draws`.
+@functools.partial(compiling.jit, static_argnames=("count", "criterion"), hasty=True)
+def efficient_questions(
+    key: Key, profiles: Profiles, draws: Array, count: int, criterion: str
+) -> Found:
+    """A Bayesian efficient design of `count` questions for one person, whose prior is `draws`.
 
-    It maximises the mean over the draws of the log-determinant of the prior's precision plus the
-    questions' Fisher information (Sándor and Wedel, 2001; Yu, Goos and Vandebroek, 2011).
+    Under each draw the posterior's precision is the prior's plus the questions' Fisher information.
+    Criterion D maximises its mean log-determinant, and A minimises the mean variance of the
+    part-worths, weighted as for `adaptive_question`.
     """
     root = jnp.linalg.cholesky(_covariance(draws))  # In its coordinates the prior's precision is I.
-    size = len(draws)
+    size, weights = len(draws), root.T @ _weights(profiles) @ root
 
     def information(levels: Array) -> Array:  # [S, P, P]
         design = profiles.design(levels)
@@ -123,8 +130,11 @@ def efficient_questions(key: Key, profiles: Profiles, draws: Array, count: int) 
             rivals, own, share = _odds(draws, design, place, variants)
             chances = jnp.where(changed, own[:, None], rivals) * share[:, None]
             rows = jax.vmap(_information_rows)(designs @ root, chances)
-            spread = jnp.einsum("msjp,spq,mskq->jkms", rows, covariances, rows)
-            return _log_determinant(jnp.eye(len(design))[..., None, None] + spread).mean(1)
+            moved = jnp.einsum("msjp,spq->msjq", rows, covariances)
+            spread = jnp.einsum("msjp,mskp->jkms", moved, rows)
+            weighted = jnp.einsum("msjp,mskp->jkms", moved @ weights, moved)
+            gains = _eliminated(jnp.eye(len(design))[..., None, None] + spread, weighted)
+            return gains[criterion == "A"].mean(1)
 
         asked = jnp.where(others, found.levels, -1)
         new = exchange(key, profiles, found.levels[number], score, asked, 1)
@@ -173,10 +183,14 @@ def _information_rows(design: Array, chances: Array) -> Array:
     return (design - (chances.T @ design)[:, None]) * jnp.sqrt(chances.T)[..., None]
 
 
-def _log_determinant(matrices: Array) -> Array:
-    """Of small positive definite matrices [J, J, ...], by elimination across the batch."""
-    total = jnp.zeros(matrices.shape[2:])
+def _eliminated(matrices: Array, others: Array) -> tuple[Array, Array]:
+    """Log det G and tr G⁻¹H of small positive definite G and symmetric H, both [J, J, ...]."""
+    log_determinant = trace = jnp.zeros(matrices.shape[2:])
     while len(matrices):
-        total += jnp.log(matrices[0, 0])
-        matrices = matrices[1:, 1:] - matrices[1:, :1] * matrices[:1, 1:] / matrices[0, 0]
-    return total
+        log_determinant += jnp.log(pivot := matrices[0, 0])
+        trace += others[0, 0] / pivot
+        factors = matrices[1:, :1] / pivot
+        matrices = matrices[1:, 1:] - factors * matrices[:1, 1:]
+        others = others[1:] - factors * others[:1]
+        others = others[:, 1:] - others[:, :1] * factors.swapaxes(0, 1)
+    return log_determinant, trace

@@ -1,6 +1,7 @@
 """Per-person selection, design search and stopping."""
 
 import distrax
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -176,13 +177,14 @@ def test_a_budget_is_spent_exactly():
 
 def test_auto_asks_each_person_their_own_questions_and_learns():
     world = small_world(periods=5, people=20, test_size=2000)
-    run = iidlp.run_experiment(
-        KEY, iidlp.Model(), iidlp.get_method("auto"), world, iidlp.BayesEvaluator(), questions=2
-    )
+    given = iidlp.Model(), iidlp.get_method("auto"), world, iidlp.BayesEvaluator()
+    keys = map(jax.random.key, range(5))
+    run, *others = (iidlp.run_experiment(key, *given, questions=2) for key in keys)
     pairs = run.candidates.reshape(-1, 2)
     assert np.all(pairs[:, 0] != pairs[:, 1])
     assert len(set(run.candidates[-1, ::2].tolist())) > 1
     assert run.metrics.excess_nll[-1] < run.metrics.excess_nll[0]
-    assert run.metrics.mse["risk_aversion"][-1] < world.test.hidden["risk_aversion"].var() / 2
+    errors = [one.metrics.mse["risk_aversion"][-1] for one in (run, *others)]  # with a long tail
+    assert np.median(errors) < world.test.hidden["risk_aversion"].var() / 3
     assert run.metrics.coverage["risk_aversion"][-1] > 0.6
     assert np.all(np.diff(run.diagnostics.scores.max((1, 2))[jnp.array([0, -1])]) < 0)

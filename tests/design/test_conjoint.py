@@ -87,7 +87,8 @@ def test_no_question_is_allowed_once_all_have_been_asked(profiles):
     assert not found.allowed.any()
 
 
-def test_a_fixed_design_is_more_efficient_than_the_best_of_many_random_ones(profiles):
+@pytest.mark.parametrize("criterion", ["A", "D"])
+def test_a_fixed_design_beats_the_best_of_many_random_ones(profiles, criterion):
     draws = DRAWS[:, :64]
 
     def information(question):
@@ -97,9 +98,14 @@ def test_a_fixed_design_is_more_efficient_than_the_best_of_many_random_ones(prof
         return design.T @ covariances @ design
 
     def efficiency(total):
-        return np.linalg.slogdet(np.linalg.inv(np.cov(draws, bias=True)) + total)[1].mean()
+        precisions = np.linalg.inv(np.cov(draws, bias=True)) + total
+        if criterion == "D":
+            return np.linalg.slogdet(precisions)[1].mean()
+        weights = np.diag([2 / 9, 2 / 9, 1 / 4, 2 / 3, 0.04])
+        weights[0, 1] = weights[1, 0] = -1 / 9
+        return -np.sum(weights * np.linalg.inv(precisions).mean(0))
 
-    found = conjoint.efficient_questions(jax.random.key(0), profiles, draws, 6)
+    found = conjoint.efficient_questions(jax.random.key(0), profiles, draws, 6, criterion)
     each, random = np.array(list(map(information, ALLOWED))), np.random.default_rng(0)
     rivals = [efficiency(random.choice(each, 6, replace=False).sum(0)) for _ in range(1000)]
     assert all(map(is_allowed, found.levels.tolist()))

@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 
+import msgspec
 import pandas as pd
+
+from iidlp.study import Study
 
 SECRET = "a secret for the tests alone"
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -53,6 +56,11 @@ BIDS = {
     "survey": {"questions": 1},
 }
 BID_SETS = pd.DataFrame({"low": [5], "first": [10], "high": [20]})
+
+
+def reworded(path, **survey):
+    spec = Study(path).model.spec
+    return msgspec.structs.replace(spec, survey=msgspec.structs.replace(spec.survey, **survey))
 
 
 @contextlib.contextmanager

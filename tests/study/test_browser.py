@@ -10,7 +10,6 @@ import socket
 import threading
 from pathlib import Path
 
-import msgspec
 import pytest
 import uvicorn
 from playwright.sync_api import expect, sync_playwright
@@ -18,7 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 from iidlp.study import Study
 from iidlp.study.serve import app
 from iidlp.study.serve.fieldwork import Fieldwork
-from tests.study.serving import MARKUP, SECRET
+from tests.study.serving import MARKUP, SECRET, reworded
 
 ROOT = Path(__file__).parent.parent.parent
 JSPSYCH = ROOT / "build" / "jspsych" / "node_modules"
@@ -57,9 +56,7 @@ def serve(new_study):
 
     def serve(kind, origins=(), **survey):
         live = Study(new_study(kind))
-        fieldwork = Fieldwork(
-            live.path, survey=msgspec.structs.replace(live.model.spec.survey, **survey)
-        )
+        fieldwork = Fieldwork(live.path, spec=reworded(live.path, **survey))
         routes = app.build(fieldwork, None, SECRET, origins=origins)
         server = uvicorn.Server(uvicorn.Config(routes, log_level="warning", ws="none"))
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
@@ -128,6 +125,15 @@ def test_a_conjoint_study_by_keyboard_with_a_reload_and_the_back_button(page, se
         stranger.goto(link)
         stranger.get_by_role("button", name="Start").click()
         expect(stranger.locator("main")).to_contain_text("has already begun")
+        headers = {"Authorization": f"Bearer {SECRET}"}
+        invited = page.request.post(
+            f"{url}/api/researcher/links", data={"person": "b"}, headers=headers
+        )
+        stranger.goto(f"{url}/?age=30#token={invited.json()['token']}")
+        stranger.get_by_role("button", name="Start").click()
+        choose(stranger, "Travel")
+        at_question(stranger, 1)
+    assert live.export().iloc[-1][["person", "age", "use"]].tolist() == ["b", 30, "travel"]
 
 
 def test_a_discounting_study_on_a_phone_ends_in_a_redirect(page, serve, other_site):

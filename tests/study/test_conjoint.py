@@ -16,7 +16,9 @@ from iidlp import study
 from iidlp.cli.main import main
 from iidlp.study import Study
 from iidlp.study.data import layouts
+from iidlp.study.data.attributes import Attribute, AttributeSpec
 from iidlp.study.data.spec import load_spec
+from iidlp.study.data.tables import table_files
 from iidlp.study.estimation.spec_fit import prepare
 from iidlp.study.planning.outset import Outset
 from iidlp.study.planning.rehearsal import rehearse
@@ -150,6 +152,17 @@ def test_the_rows_that_qualtrics_adds_are_not_data(name, rows, tmp_path):
 def test_a_fault_is_named(given, message):
     with pytest.raises(ValueError, match=message):
         read(**given)
+
+
+def test_levels_that_are_other_levels_codes_are_written_as_codes_and_offered_as_values():
+    seats = Attribute("seats", AttributeSpec([2, 3, 4], codes=[1, 2, 3], categorical=True))
+    column = table_files.read(pd.DataFrame({"seats": [2, 3]}), "seats", [])["seats"]
+    coded, valued = (seats.read(column, np.ones(2, bool), any_number=one) for one in (False, True))
+    assert (seats.values(coded), seats.cells(coded), seats.values(valued)) == (
+        [3, 4],
+        [2, 3],
+        [2, 3],
+    )
 
 
 def test_an_attribute_s_settings_hold_for_each_level_without_its_own():
@@ -325,3 +338,5 @@ def test_the_precision_of_a_plain_logit_is_that_of_its_fisher_information():
     information = 2 * np.array([200, 800]) * special.expit(1) * special.expit(-1)
     np.testing.assert_allclose(found["margin"], 1.645 / np.sqrt(information), rtol=0.12)
     np.testing.assert_allclose(found["size"], 1, atol=0.05)
+    with pytest.raises(ValueError, match="not 3 different questions"):
+        study.precision(pilot, count=3, rule="fixed", questions=questions)

@@ -4,16 +4,17 @@ import io
 import json
 import sqlite3
 import time
+import unittest.mock
 from pathlib import Path
 
 import httpx2
-import msgspec
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 
 from iidlp.cli.main import main
 from iidlp.study import Study
+from iidlp.study.data.spec import load_spec
 from iidlp.study.live.storage import ledger
 from iidlp.study.live.storage.shared_file import SharedFile
 from iidlp.study.serve import app, guards
@@ -29,8 +30,7 @@ RESEARCHER = {"Authorization": f"Bearer {SECRET}"}
 def serve(new_study):
     def serve(kind="conjoint", survey=None, settings=None, **guarded):
         path = new_study(kind)
-        changed = msgspec.structs.replace(Study(path).model.spec.survey, **survey or {})
-        fieldwork = Fieldwork(path, survey=changed, **settings or {})
+        fieldwork = Fieldwork(path, spec=serving.reworded(path, **survey or {}), **settings or {})
         client = TestClient(app.build(fieldwork, None, SECRET, **guarded), "http://localhost")
         client.study = Study(path)
         return client
@@ -263,7 +263,11 @@ def test_the_careless_are_flagged_and_can_be_excluded(serve, capsys):
     assert (exclude("a", "nobody").status_code, client.study.status()["excluded"]) == (404, 0)
     assert exclude("fast", "first").status_code == 200
     assert set(client.study.export()["person"]) == {"a", "b", "c", "gone"}
-    assert client.study.export(excluded=True)["excluded"].sum() == 24
+    assert client.study.export(excluded=True)["excluded_from_fits"].sum() == 24
+    given = {"spec": serving.DISCOUNTING, "answers": client.study.export(excluded=True)[-30:]}
+    with unittest.mock.patch("iidlp.study.live.fits.Fits.refit"):
+        merged = Study.create(client.study.path.with_name("merged.db"), **given)
+    assert set(merged.export()["person"]) == {"c"}
     assert main(["study", "exclude", str(client.study.path), "--person=fast", "--undo"]) == 0
     assert client.study.export().groupby("person").size()["fast"] == 12
 
@@ -282,6 +286,33 @@ def test_an_exclusion_puts_the_fit_out_of_date(new_study, monkeypatch):
         live.exclude(change)
         live.refit()
     assert (fitted, live.status()["answers_in_fit"]) == ([(["a", "b"], 3), (["b"], 1)], 0)
+
+
+def test_a_new_wording_lasts_but_a_new_model_is_refused(new_study):
+    path, spec = new_study(), serving.CONJOINT
+    attributes = spec["attributes"] | {"zoom": {"levels": [3, 10], "texts": ["Near", "Far"]}}
+    Fieldwork(path, spec=load_spec(spec | {"attributes": attributes, "survey": {"questions": 7}}))
+    client = TestClient(app.build(Fieldwork(path), None, SECRET), "http://localhost")
+    question = client.get(f"{enrol(client, 'a')}/question").json()
+    assert (question["total"], question["options"][0]["lines"][1]["text"] in ("Near", "Far")) == (
+        7,
+        True,
+    )
+    with pytest.raises(ValueError, match="in attributes: only wording"):
+        Fieldwork(path, spec=load_spec(spec | {"attributes": attributes | {"zoom": [3, 12]}}))
+
+
+def test_what_the_server_records_takes_the_place_of_no_column_of_the_user_s(tmp_path):
+    spec = serving.DISCOUNTING | {"context": ["position"], "survey": {"questions": 1}}
+    people = pd.DataFrame({"person": list("abcd"), "position": ["Clerk", "Manager"] * 2})
+    questions = serving.DELAYS.assign(seconds="ten")
+    live = Study.create(
+        tmp_path / "s.db", spec=spec, people=people, questions=questions, rule="random"
+    )
+    client = TestClient(app.build(Fieldwork(live.path), None, SECRET), "http://localhost")
+    interview(client, enrol(client, "b", {}), seconds=2)
+    columns = ["position", "position_of_answer", "seconds", "seconds_of_answer"]
+    assert live.export()[columns].values.tolist() == [["manager", 1, "ten", 2]]
 
 
 def test_threads_that_share_a_commit_fail_alone(new_study):

@@ -18,7 +18,6 @@ from iidlp.base.trees import static
 from iidlp.base.types import Array, Key, Tree
 
 _VARIANTS = 64  # of one option, at each step
-_PENALTY = 1e3  # for each fault, which is above any score
 
 
 class Profiles(struct.PyTreeNode):
@@ -106,7 +105,7 @@ def exchange(
         faults = profiles.faults(variants, levels, others) + repeated
         numbers = profiles.constants[place] + profiles.numbers(variants)
         scores = jnp.nan_to_num(score(profiles.design(levels), place, numbers))
-        best = jnp.argmax(scores.clip(-_PENALTY / 2, _PENALTY / 2) - _PENALTY * faults)
+        best = jnp.argmax(jnp.where(faults == faults.min(), scores, -jnp.inf))
         return levels.at[place].set(variants[best]), (scores[best], faults[best])
 
     steps = jnp.arange(len(noise)) % options, noise

@@ -84,11 +84,13 @@ class Attribute:
     def read(self, column: Column, present: Flags, *, any_number: bool = False) -> Floats:
         """The numbers [R, W] of a column, whose rows that are `present` hold levels or codes.
 
-        A range allows any number within it. With `any_number` a numeric attribute's cells are its
-        values, whatever its levels and codes.
+        A range allows any number within it. With `any_number` a cell that is a number is a value,
+        and never a code.
         """
         if not (self.numeric and (any_number or self.given.range)):
-            return self.features[self.places(column, present)]
+            uncoded = Attribute(self.name, msgspec.structs.replace(self.given, codes=[]))
+            reader = uncoded if any_number and self.has_numbers else self
+            return self.features[reader.places(column, present)]
         values = column.numbers(present)
         if self.given.range and not any_number:
             low, high = self.given.range

@@ -154,7 +154,7 @@ class TableFormat:
         for k, option in enumerate(self.options):
             own = table if places is None else table.take(places[:, k])
             present = np.ones(len(own), bool) if places is None else places[:, k] >= 0
-            if option.name == NONE and self.spec.none is not False and not present.any():
+            if option.name == NONE and self.spec.has_none and not present.any():
                 present[:] = True  # A design file has no rows for it.
             present &= own[option.available].flags() if option.available else True
             values = (self._lottery if self._outcomes else self._plain)(own, option, present)

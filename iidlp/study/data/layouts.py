@@ -219,7 +219,7 @@ def _from_option_rows(table_format: TableFormat, table: Table, answered: bool) -
     column.require(~(marked & (np.bincount(groups, marked) > 1)[groups]), "is one of two choices")
     table_format.require_offered(column, np.where(marked, option, -1), designs[groups])
     answers = np.full(len(places), np.nan)
-    if spec.none is not False and (places[:, -1] < 0).all():  # It has no row to mark.
+    if spec.has_none and (places[:, -1] < 0).all():  # It has no row to mark.
         answers[groups[labels != ""]] = [one.name for one in table_format.options].index(NONE)
     answers[groups[marked]] = option[marked]
     return Rows(table.take(firsts), designs, answers)

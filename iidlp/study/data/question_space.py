@@ -21,6 +21,7 @@ class QuestionSpace:
 
     table_format: TableFormat
     profiles: Profiles
+    constants: Floats  # [J, P], as in `profiles` but in double precision
 
     @classmethod
     def of(cls, table_format: TableFormat) -> "QuestionSpace":
@@ -45,17 +46,14 @@ class QuestionSpace:
         for marks, rule in zip(forbidden, rules, strict=True):
             for name, levels in rule.items():
                 marks[list(levelled).index(name)] = np.isin(np.arange(shape[1]), levels)
-        options = len(table_format.options) - (spec.none is not False)
+        options = len(table_format.options) - (spec.has_none)
         fields: Tree = counts, features, constants, ranks, forbidden, options
-        return cls(table_format, jax.device_put(Profiles(*fields)))
+        return cls(table_format, jax.device_put(Profiles(*fields)), constants)
 
     def rows(self, levels: Integers) -> Floats:
         """Questions [R, K, A] as designs [R, V], with the numbers that reading a table gives."""
         table_format, count = self.table_format, len(levels)
-        numbers = np.zeros((count, len(table_format.options), len(table_format.attributes)))
-        for place, option in enumerate(table_format.options):
-            for name in option.attributes.keys() - table_format.levelled.keys():
-                numbers[:, place, table_format.places[name]] = option.attributes[name][0]
+        numbers = np.tile(self.constants, (count, 1, 1))
         for column, (name, one) in enumerate(table_format.levelled.items()):
             own = one.features[levels[..., column]]
             numbers[:, : self.profiles.options, table_format.places[name]] = own
@@ -73,16 +71,10 @@ class QuestionSpace:
         return np.stack(nearest, 2)
 
 
-def price_of(spec: Spec) -> Attribute | None:
-    """The attribute that the spec names as its price, or else a numeric one of that name."""
-    named = {name.lower(): one for name, one in spec.levelled().items() if one.has_numbers}
-    return named.get((spec.price or "price").lower())
-
-
 def _ranks(spec: Spec, attribute: Attribute) -> Integers:
     """Unless `better` says which way, a coefficient's sign does, and a lower price is better."""
     sign = getattr(spec.parameters.get(attribute.name), "sign", None) if attribute.numeric else None
-    is_price = attribute == price_of(spec)
+    is_price = attribute == spec.price_attribute()
     direction = _BETTER[attribute.given.better or sign or ("lower" if is_price else None)]
     order = np.arange(len(attribute.levels))
     return direction * (

@@ -115,6 +115,8 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise ValueError(f'unknown encoding {self.encoding!r}: try "cp1252"') from None
+        if reserved := {"label", "available"} & self.levelled().keys():
+            raise ValueError(f"an attribute cannot be named {reserved.pop()}: make that its title")
         labels = [label for option in self.listed() for label in option.labels]
         labels += map(label_of, self.no_answer)
         context = list(map(header_of, self.context))
@@ -141,7 +143,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("random effects need a person column")
         if self.levelled() and not self.options:
             raise ValueError("say how many options a question has, as in options = 3")
-        if (self.levelled() or self.none is not False) and not self._is_logit:
+        if (self.levelled() or self.has_none) and not self._is_logit:
             raise ValueError(f"levels, ranges and none are for {LOGIT} and {WTP_LOGIT}")
         self.forbidden_levels()
 
@@ -200,7 +202,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             options.append(Option(name, tuple(map(label_of, labels)), attributes, available))
         if self.behaviour == BIDS and {option.name for option in options} == set(BID_ANSWERS):
             options.sort(key=lambda option: option.name)
-        if self.none is not False:
+        if self.has_none:
             if NONE in [name for one in options for name in (one.name, *one.attributes)]:
                 raise ValueError(f"with none, no other option or attribute may be named {NONE}")
             # Survey tools number it after the other options.
@@ -247,6 +249,16 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """The columns of a key."""
         return self.joined.get(key, [key])
 
+    def price_attribute(self) -> Attribute | None:
+        """The attribute that `price` names, or else one with numbers that is so called."""
+        named = {name.lower(): one for name, one in self.levelled().items() if one.has_numbers}
+        return named.get((self.price or "price").lower())
+
+    @property
+    def has_none(self) -> bool:
+        """Whether the last option is to choose nothing. Its label may be 0."""
+        return self.none is not False
+
     @property
     def _is_logit(self) -> bool:
         return self.behaviour in (LOGIT, WTP_LOGIT)
@@ -261,16 +273,6 @@ def with_effort(spec: Spec, effort: int | None) -> Spec:
     if effort is not None and effort not in range(1, MOST_EFFORT + 1):
         raise ValueError(f"effort must be a whole number from 1 to {MOST_EFFORT}, not {effort}")
     return msgspec.structs.replace(spec, effort=int(effort or spec.effort))
-
-
-def require_same_model(given: Spec, stored: Spec, name: str) -> None:
-    """Raises unless a spec differs from that in the file `name` only in its survey and its fits."""
-    free = ("survey", "effort", "inference", *(["person"] if given.person is None else []))
-    for field in (field for field in Spec.__struct_fields__ if field not in free):
-        if getattr(given, field) != getattr(stored, field):
-            raise ValueError(
-                f"the spec's {field} is not that of {name}: only its survey may change"
-            )
 
 
 def load_spec(source: SpecSource) -> Spec:

@@ -78,10 +78,13 @@ def _logit(spec: Spec) -> Behaviour:
     signs = {name: _parameter(spec, name).sign for name in names}
     if spec.behaviour == LOGIT:
         return logit.multinomial_logit(**{name: _SIGNS[sign] for name, sign in signs.items()})
-    if spec.price is None or spec.price not in names:
+    levelled = spec.price_attribute()
+    if levelled and not levelled.numeric:
+        raise ValueError(f"under {WTP_LOGIT} the price cannot be categorical")
+    if (price := levelled.name if levelled else spec.price or "") not in names:
         raise ValueError(f"{WTP_LOGIT} needs price to name one of {', '.join(names)}")
-    signs[spec.price] = signs[spec.price] or "negative"
-    return logit.wtp_logit(spec.price, **{name: _SIGNS[sign] for name, sign in signs.items()})
+    signs[price] = signs[price] or "negative"
+    return logit.wtp_logit(price, **{name: _SIGNS[sign] for name, sign in signs.items()})
 
 
 def _behaviour(spec: Spec) -> Behaviour:

@@ -6,7 +6,6 @@ import numpy as np
 
 from iidlp.models.behaviours import logit
 from iidlp.study.arrays import Floats
-from iidlp.study.data.question_space import price_of
 from iidlp.study.estimation.spec_fit import SpecModel
 
 
@@ -31,7 +30,7 @@ def importances(fitted: SpecModel, parameters: Mapping[str, Floats]) -> dict[str
 
 def utility_of_money(fitted: SpecModel, worths: Mapping[str, Floats]) -> Floats | None:
     """What a unit off the price adds [...], by least squares over its levels' worths."""
-    if (price := price_of(fitted.spec)) is None:
+    if (price := fitted.spec.price_attribute()) is None:
         return None
     offsets = np.array(price.levels, float) - np.mean(np.array(price.levels, float))
     return -worths[price.name] @ offsets / (offsets @ offsets)

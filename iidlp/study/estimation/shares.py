@@ -45,8 +45,8 @@ def shares(
     frame = pd.DataFrame({_PRODUCT: names}, dtype="str")
     if _MARKET in table:
         frame.insert(0, _MARKET, table[_MARKET].identifiers().astype(str))
-        markets = table.groups([_MARKET])
-    if none and spec.none is not False:
+        markets = pd.factorize(table[_MARKET].labels())[0]
+    if none and spec.has_none:
         firsts = np.unique(markets, return_index=True)[1]
         declining = np.array(fitted.table_format.attributes) == NONE
         numbers = np.vstack([numbers, np.tile(declining, (len(firsts), 1))])

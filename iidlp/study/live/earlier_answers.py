@@ -21,7 +21,7 @@ from iidlp.study.data.tables.table_files import Source
 from iidlp.study.live import showing
 from iidlp.study.live.storage import cells, stored
 from iidlp.study.live.storage.cells import Cells, dumps
-from iidlp.study.live.storage.ledger import OWN_COLUMNS, Ask, Question
+from iidlp.study.live.storage.ledger import EXCLUDED, OWN_COLUMNS, Ask, Question
 
 RULE = "earlier"
 """What an export gives as the rule of an answer that no study asked for."""
@@ -35,6 +35,7 @@ class Earlier(NamedTuple):
     rows: Rows  # R answered rows, joined to their people and questions
     others: list[Cells]  # [R], the columns of the table that the spec does not use
     is_export: bool
+    excluded: frozenset[str] = frozenset()  # the people whom an export marks so
 
 
 def read(
@@ -50,9 +51,15 @@ def read(
     """
     table = layouts.read_table(table_format.spec, source, "answers", *OWN_COLUMNS)
     if all(name in table for name in OWN_COLUMNS):
+        excluded: frozenset[str] = frozenset()
+        if EXCLUDED in table:
+            excluded = frozenset(
+                table[str(table_format.spec.person)].identifiers()[table[EXCLUDED].flags()]
+            )
+            table = Table({name: one for name, one in table.columns.items() if name != EXCLUDED})
         if layout.option in table:
-            return _from_option_rows(table_format, layout, table)
-        return _from_export(table_format, table)
+            return _from_option_rows(table_format, layout, table)._replace(excluded=excluded)
+        return _from_export(table_format, table)._replace(excluded=excluded)
     person = layout.person or (
         table_format.spec.person if table_format.spec.person in table else None
     )
@@ -145,7 +152,7 @@ def _asks(
     number: int,
 ) -> Iterator[Ask]:
     """The asks of table `number`. Those that no study has given an id have an empty one."""
-    (rows, others, is_export), spec = earlier, table_format.spec
+    (rows, others, is_export, _), spec = earlier, table_format.spec
     assert rows.answers is not None
     table, designs = rows.table, stored.design_texts(rows.designs)
     # Without a person column every row is another person, as in a fit.

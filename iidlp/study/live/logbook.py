@@ -66,7 +66,7 @@ class Logbook(NamedTuple):
         log = [ask for ask in log if excluded or ask.person not in left_out]
         frame = showing.export(self.layout.keyed(), log)
         if excluded:
-            frame = frame.assign(excluded=[ask.person in left_out for ask in log])
+            frame[ledger.EXCLUDED] = [ask.person in left_out for ask in log]
         return showing.laid_out(self.layout, frame)
 
     def exclude(self, people: Iterable[str], excluded: bool) -> None:

@@ -16,7 +16,7 @@ from iidlp.study.estimation.interviewer import Interviewer, Person
 from iidlp.study.live import interviewing
 from iidlp.study.live.storage import ledger
 from iidlp.study.live.storage import respondents as enrolled
-from iidlp.study.live.storage.cells import loads
+from iidlp.study.live.storage.cells import Cells, loads
 from iidlp.study.live.storage.ledger import Ask
 from iidlp.study.live.storage.respondents import Progress
 from iidlp.study.live.storage.study_file import StudyFile
@@ -56,7 +56,7 @@ def respondents(file: StudyFile, interviewer: Interviewer) -> pd.DataFrame:
             "person": person,
             "status": status_of(own) if own else "not enrolled",
         }
-        row |= {"excluded": person in excluded, "code": own.code if own and own.finished else ""}
+        row |= {"excluded": person in excluded, "code": (own and own.code) or ""}
         rows.append(row | _signs(interviewer, context, answered[person]))
     frame = pd.DataFrame(rows, columns=[*COLUMNS, "code", "one_place"])
     times = frame["seconds"].dropna()
@@ -82,7 +82,7 @@ def chance_of_random(interviewer: Interviewer, person: Person) -> float:
 
 def _signs(interviewer: Interviewer, context: str, asks: Sequence[Ask]) -> dict[str, float]:
     table_format, cells = interviewer.fitted.table_format, loads(ask.answer_cells for ask in asks)
-    times = [time for row in cells if math.isfinite(time := _number(row.get("seconds")))]
+    times = [time for row in cells if math.isfinite(time := _number(row, "seconds"))]
     signs = {"answers": len(asks), "seconds": statistics.median(times) if times else np.nan}
     if not (asks and table_format.options):
         return signs
@@ -90,11 +90,11 @@ def _signs(interviewer: Interviewer, context: str, asks: Sequence[Ask]) -> dict[
     offered = table_format.offered(person.designs).sum(1)
     signs["random"] = chance_of_random(interviewer, person)
     # "None" is never shuffled, and someone who cares may choose it every time.
-    declined = len(table_format.options) - 1 if table_format.spec.none is not False else None
+    declined = len(table_format.options) - 1 if table_format.spec.has_none else None
     places = [
         place
         for row, ask in zip(cells, asks, strict=True)
-        if math.isfinite(place := _number(row.get("position"))) and ask.answer != declined
+        if math.isfinite(place := _number(row, "position")) and ask.answer != declined
     ]
     if places and (shuffled := offered.min() - (declined is not None)) > 1:
         most = collections.Counter(places).most_common(1)[0][1]
@@ -103,8 +103,8 @@ def _signs(interviewer: Interviewer, context: str, asks: Sequence[Ask]) -> dict[
     return signs
 
 
-def _number(cell: object) -> float:
+def _number(cells: Cells, name: str) -> float:
     try:
-        return float(str(cell))
+        return float(str(cells.get(f"{name}_of_answer", cells.get(name))))
     except ValueError:
         return np.nan

@@ -87,6 +87,8 @@ def create(
         ledger.enrol(connection, roster)
         ledger.add_fit(connection, first.to_bytes(), 0, 0, first.reliable, given.effort)
         ledger.add_answers(connection, [ledger.add_ask(connection, ask) for ask in asks])
+        for person in {person for one, _ in tables for person in one.excluded} & roster.keys():
+            ledger.set_excluded(connection, person, True)
 
 
 def _name_of(pilot: FittedModel) -> str:

@@ -255,14 +255,15 @@ class Study:
             in_use = ledger.fit_in_use(connection)
         return quality.respondents(self._file, self._fits.interviewer(in_use))
 
-    def exclude(self, people: str | Iterable[str], *, undo: bool = False) -> None:
+    def exclude(self, people: str | int | Iterable[str | int], *, undo: bool = False) -> None:
         """Leaves people out of later fits, estimates, proposals and exports. Nothing is deleted.
 
         Args:
             people: One person's key, or several.
             undo: Whether to take them back instead.
         """
-        self._logbook.exclude([people] if isinstance(people, str) else map(str, people), not undo)
+        listed = [people] if isinstance(people, str) or not isinstance(people, Iterable) else people
+        self._logbook.exclude(map(str, listed), not undo)
 
     def estimates(self, level: float = 0.9, *, allow_unreliable: bool = False) -> pd.DataFrame:
         """Each person's parameters given their own answers, after a `refit`.

@@ -25,10 +25,11 @@ def efficient_design(
     *,
     count: int = 12,
     versions: int = 10,
+    criterion: str = "D",
     people: Source | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """A Bayesian D-efficient design from the levels of a spec's attributes.
+    """A Bayesian efficient design from the levels of a spec's attributes.
 
     Each version is the best that a search finds for learning the part-worths of one respondent,
     whose prior is the population. No option is forbidden, repeated or dominated in its question.
@@ -37,6 +38,7 @@ def efficient_design(
         start: A spec, whose priors are used, or a pilot's fitted model or its `.npz` file.
         count: Questions in each version.
         versions: How many. Give each respondent one at random.
+        criterion: `D` for the determinant of the information, or `A` for the part-worths' variance.
         people: People like those to come, if the model has covariates and its survey no values.
         seed: Seeds the search.
 
@@ -55,12 +57,14 @@ def efficient_design(
         raise ValueError(
             f"a design has 1 to {MOST_COUNT} questions and 1 to {MOST_VERSIONS} versions"
         )
+    if criterion not in ("A", "D"):
+        raise ValueError(f"the criterion is A or D, not {criterion!r}")
     outset = Outset.of(key := jax.random.key(seed), start, people, None, ())
     layout = outset.interviewer.fitted.table_format.keyed()
     parts = layout.spec.parts(question := str(layout.spec.question))
     rows: list[dict[str, object]] = []
     for version in range(1, versions + 1):
-        made = version_of(jax.random.fold_in(key, version), outset, count)
+        made = version_of(jax.random.fold_in(key, version), outset, count, criterion)
         for task, cells in enumerate(loads(one.cells for one in made), 1):
             own: dict[str, object] = {"version": version, "task": task, question: len(rows) + 1}
             if len(parts) > 1:
@@ -69,12 +73,12 @@ def efficient_design(
     return showing.laid_out(layout, pd.DataFrame(rows))
 
 
-def version_of(key: Key, outset: Outset, count: int) -> list[Question]:
+def version_of(key: Key, outset: Outset, count: int, criterion: str = "D") -> list[Question]:
     """The questions of one version, for someone with the mean context."""
     interviewer, fitted = outset.interviewer, outset.interviewer.fitted
     prior = interviewer.prior(stored.encode(fitted.encoding, outset.contexts).mean(0))
     draws, space = interviewer.utilities(key, prior, _DRAWS), interviewer.space
-    found = conjoint.efficient_questions(key, space.profiles, draws, count)
+    found = conjoint.efficient_questions(key, space.profiles, draws, count, criterion)
     if not np.all(found.allowed):
         raise ValueError(f"the levels do not make {count} different questions: ask fewer")
     return unlisted.of_rows(fitted.table_format.keyed(), space.rows(np.asarray(found.levels)))

@@ -118,6 +118,8 @@ def _study(
     features = stored.encode(start.encoding, contexts)
     truth = _people(truth_key, start.model, start.fit.posterior, draw, features)
     asks = rehearse(ask_key, outset, contexts, truth, rule, count)
+    if len(asks) < people * count:
+        raise ValueError(f"there are not {count} different questions for each person: ask fewer")
     answers = stored.answers_of(start.encoding, asks, list(map(str, range(people))))
     estimator = Estimator(start.spec, start.encoding, start.prior)
     fitted = estimator.rough(fit_key, answers, np.zeros(len(answers), bool))

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from iidlp.study.data.question_space import price_of
 from iidlp.study.data.tables.columns import text_of
 from iidlp.study.estimation import part_worths, summaries
 from iidlp.study.estimation.spec_fit import SpecFit
@@ -37,7 +36,7 @@ def tables(fitted: SpecFit, summary: Summary, level: float) -> dict[str, pd.Data
     found = {PART_WORTHS: draws, IMPORTANCES: summary.importances.rename_axis(columns="attribute")}
     if (money := part_worths.utility_of_money(fitted, worths)) is not None:
         known = np.quantile(money, (1 - level) / 2) > 0
-        price = getattr(price_of(fitted.spec), "name", None)
+        price = getattr(fitted.spec.price_attribute(), "name", None)
         others = draws.loc[:, draws.columns.get_level_values("attribute") != price]
         found[WILLINGNESS] = others.div(money if known else np.nan, axis=0)
     return {name: summaries.intervals(one, level) for name, one in found.items() if not one.empty}

@@ -72,6 +72,12 @@ def _respondents(fieldwork: Fieldwork) -> APIRouter:
         """Enrols a person, once. Only the token lets anyone answer for them."""
         return messages.Enrolled(token=await run(fieldwork.enrol, given))
 
+    @router.post("/respondents/{token}/start")
+    async def start(token: str, given: messages.Start) -> dict[str, str]:
+        """Gives the context of someone whose token the researcher made without it."""
+        await run(fieldwork.start, token, given)
+        return {}
+
     @router.get("/respondents/{token}/question")
     async def question(token: str) -> messages.Question | messages.Done:
         """The respondent's current question, or their end."""

@@ -10,10 +10,7 @@ import numpy as np
 
 from iidlp.models.behaviours.catalogue import BIDS, LOTTERY, PRICE
 from iidlp.study.arrays import Floats
-from iidlp.study.data import spec as specs
 from iidlp.study.data.designs import TableFormat
-from iidlp.study.data.question_space import price_of
-from iidlp.study.data.survey import Survey
 from iidlp.study.data.tables.columns import label_of, text_of
 from iidlp.study.live.storage.cells import loads
 from iidlp.study.live.storage.ledger import Ask
@@ -57,13 +54,14 @@ _DAYS = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 class Display:
     """How one study's questions read."""
 
-    def __init__(self, table_format: TableFormat, survey: Survey) -> None:
+    def __init__(self, table_format: TableFormat) -> None:
+        survey = table_format.spec.survey
         if unknown := survey.words.keys() - WORDS.keys():
             raise ValueError(f"survey.words has {unknown.pop()!r}: choose from {', '.join(WORDS)}")
         if unknown := survey.options.keys() - {option.name for option in table_format.options}:
             raise ValueError(f"survey.options has {unknown.pop()!r}, which is not an option")
         self._format, self._survey, self.words = table_format, survey, WORDS | survey.words
-        self._kind, self._price = _kind_of(table_format), price_of(table_format.spec)
+        self._kind, self._price = _kind_of(table_format), table_format.spec.price_attribute()
         self._unit = survey.delay_unit or self._unit_in_headers()
         self.shuffles = survey.shuffle and bool(table_format.attributes)
         listed = [cell for option in table_format.options for cell in option.attributes.items()]
@@ -140,7 +138,7 @@ class Display:
         if self._format.ready == PRICE:
             return self.words["yes" if name == "buy" else "no"]
         # A name such as "risky" or "later" would steer the choice.
-        nameless = self._kind != "table" or len(name) == 1 or name.isdigit()
+        nameless = self._format.ready or len(name) == 1 or name.isdigit()
         if self._format.attributes and nameless:
             letters = string.ascii_uppercase
             mark = letters[position] if len(self._format.options) <= len(letters) else position + 1
@@ -161,7 +159,9 @@ class Display:
         elif attribute and attribute.given.format:
             text = attribute.given.format.replace("{}", text)
         elif not isinstance(value, str) and (
-            attribute == self._price if attribute else name.lower() in ("price", "cost")
+            attribute == self._price
+            if attribute
+            else name.lower() in (("mean",) if self._format.ready else ("price", "cost"))
         ):
             text = self._money(value)
         return value, Line(title=title, text=text)
@@ -177,8 +177,7 @@ class Display:
         return "−" * (amount < 0) + self._survey.money.replace("{}", text)
 
     def _is_none(self, place: int) -> bool:
-        declared = self._format.spec.none is not False
-        return declared and self._format.options[place].name == specs.NONE
+        return self._format.spec.has_none and place == len(self._format.options) - 1
 
     def _unit_in_headers(self) -> str:
         """The unit that the columns of delays are named after, or else days."""

@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import dataclasses
 import hashlib
 import secrets
 import threading
@@ -16,9 +17,9 @@ import pandas as pd
 from iidlp.base.hardware import preferring_cpu
 from iidlp.host import plugins
 from iidlp.study import ids
-from iidlp.study.data.survey import Survey
+from iidlp.study.data.spec import Spec
 from iidlp.study.data.tables import table_files
-from iidlp.study.data.tables.columns import identifier_of, label_of
+from iidlp.study.data.tables.columns import header_of, identifier_of, label_of
 from iidlp.study.estimation.interviewer import LEAST_ROWS
 from iidlp.study.live import asking, interviewing, proposing
 from iidlp.study.live.earlier_answers import UNNAMED
@@ -30,17 +31,23 @@ from iidlp.study.live.storage.ledger import Ask, FitRecord
 from iidlp.study.live.storage.respondents import Respondent
 from iidlp.study.live.storage.shared_file import SharedFile
 from iidlp.study.live.storage.stored import Candidates
-from iidlp.study.serve import covariates, ending, messages
+from iidlp.study.serve import covariates, ending, messages, wording
 from iidlp.study.serve.display import Display
 from iidlp.study.serve.messages import RefusalError
 
-MOST_RESPONDENTS = 100_000
 _LINK_KEYS = ["PROLIFIC_PID", "workerId", "participant", "person", "id"]
 _TIMED = 50_000  # open questions, whose time on the screen the server remembers
 
 
 class Fieldwork:
     """One study in the field. Nothing that a restart would lose matters to it.
+
+    Args:
+        path: The study's file.
+        spec: A new wording, which is stored.
+        trust: As for `Study`.
+        invited_only: Whether only the researcher may add respondents.
+        most_respondents: How many there may be, if that is limited.
 
     Attributes:
         fit: The fit that chooses questions. `adopt` changes it.
@@ -50,20 +57,18 @@ class Fieldwork:
         self,
         path: str | Path,
         *,
-        survey: Survey | None = None,
+        spec: Spec | None = None,
         trust: plugins.Trust = (),
         invited_only: bool = False,
-        most_respondents: int = MOST_RESPONDENTS,
+        most_respondents: int | None = None,
     ) -> None:
         self.file = SharedFile(path)
         plugins.require_trusted(self.file.settings.rule, trust, str(self.file.path))
         self.fits = Fits(self.file, trust)
         first, self._format = self.fits.load(self.file.first), self.fits.table_format
-        self.survey = survey or first.spec.survey
-        self._display, self._stop_sd = (
-            Display(self._format, self.survey),
-            ending.limits(self.survey, first),
-        )
+        worded = wording.in_force(self.file, first.spec, spec)
+        self.survey, self._stop_sd = worded.survey, ending.limits(worded.survey, first)
+        self._display = Display(dataclasses.replace(self._format, spec=worded))
         self._fields = covariates.fields(self.survey, first.encoding)
         self._invited_only, self._most = invited_only, most_respondents
         self._shown_at: collections.OrderedDict[str, float] = collections.OrderedDict()
@@ -74,7 +79,11 @@ class Fieldwork:
                 ledger.fit_in_use(connection),
             )
         self._request = Request(self.file.settings.rule, candidates, count=1, repeat=False)
+        own = [name for row in loads(one.cells for one in candidates.questions) for name in row]
+        self._taken = set(map(header_of, {*own, *worded.columns()}))
         self._rehearse(self.fit)
+        if spec:
+            wording.keep(self.file, worded)
 
     def adopt(self) -> None:
         """Moves to the latest fit that passed, once it can choose a question without compiling."""
@@ -116,7 +125,8 @@ class Fieldwork:
                 raise RefusalError(
                     409, "this person has begun already: ask the researcher for a link"
                 )
-            self._add(connection, person, token, given)
+            self._add(connection, person, token)
+            self._start(connection, person, given.context)
         return token
 
     def invite(self, given: messages.Invitation) -> str:
@@ -126,14 +136,24 @@ class Fieldwork:
             if respondents.named(connection, person):
                 respondents.set_token(connection, person, _digest(token))
             else:
-                self._add(connection, person, token, given)
+                self._add(connection, person, token)
+            if given.context:
+                self._meet(connection, person, given.context)
         return token
+
+    def start(self, token: str, given: messages.Start) -> None:
+        """Enrols someone who has a link of their own, unless that has been done."""
+        with self.file.writing() as connection:
+            if not (respondent := _respondent(connection, token)).enrolled_at:
+                self._start(connection, respondent.person, given.context)
 
     @preferring_cpu()
     def question(self, token: str) -> messages.Question | messages.Done:
         """The respondent's open question, a new one, or their end."""
-        with self.file.reading() as connection:
-            respondent = _respondent(connection, token)
+        with self.file.writing() as connection:
+            if not (respondent := _respondent(connection, token)).enrolled_at:
+                self._start(connection, respondent.person, {})
+                respondent = _respondent(connection, token)
             asks = ledger.asks_of(connection, person := respondent.person)
         closed, fit = sum(not ask.is_open for ask in asks) - respondent.earlier, self.fit
         if respondent.finished_at or closed >= self.survey.questions:
@@ -168,7 +188,8 @@ class Fieldwork:
             if answer is None:
                 ledger.skip(connection, [ask])
             else:
-                cells = dumps(self._circumstances(ask, answer, given))
+                noted = self._circumstances(ask, answer, given).items()
+                cells = dumps({n + "_of_answer" * (n in self._taken): cell for n, cell in noted})
                 ledger.add_answers(
                     connection,
                     [ask._replace(answer=answer, answered_at=ledger.now(), answer_cells=cells)],
@@ -176,25 +197,28 @@ class Fieldwork:
         self._shown_at.pop(ask.id, None)
         return True
 
-    def _add(
-        self, connection: Connection, person: str, token: str, given: messages.Invitation
-    ) -> None:
-        if respondents.count(connection) >= self._most:
+    def _add(self, connection: Connection, person: str, token: str) -> None:
+        if self._most is not None and respondents.count(connection) >= self._most:
             raise RefusalError(403, f"the study is full, at {self._most:,} respondents")
+        respondents.add(connection, Respondent(person, _digest(token)))
+
+    def _meet(self, connection: Connection, person: str, context: messages.Context) -> None:
+        """Someone whom the study knows keeps their context."""
         if not ledger.people(connection, [person]):
-            context = covariates.stored_context(self.survey, self._fields, given.context)
-            ledger.enrol(connection, {person: context})
+            cells = covariates.stored_context(self.survey, self._fields, context)
+            ledger.enrol(connection, {person: cells})
+
+    def _start(self, connection: Connection, person: str, context: messages.Context) -> None:
+        self._meet(connection, person, context)
         earlier = sum(not ask.is_open for ask in ledger.asks_of(connection, person))
-        code = ids.completion_code(secrets.token_hex())
-        respondents.add(
-            connection, Respondent(person, _digest(token), earlier, ledger.now(), None, code)
-        )
+        respondents.start(connection, person, earlier, ledger.now())
 
     def _finish(self, respondent: Respondent) -> messages.Done:
+        own = ids.completion_code(self.file.settings.identity, respondent.token)
+        code, redirect = respondent.code or self.survey.completion_code or own, self.survey.redirect
         if not respondent.finished_at:
             with self.file.writing() as connection:
-                respondents.finish(connection, respondent.person, ledger.now())
-        code, redirect = self.survey.completion_code or respondent.code, self.survey.redirect
+                respondents.finish(connection, respondent.person, ledger.now(), code)
         for name, value in {"{person}": respondent.person, "{code}": code}.items():
             redirect = redirect and redirect.replace(name, urllib.parse.quote(value, safe=""))
         return messages.Done(text=self.survey.thanks, code=code, redirect=redirect)

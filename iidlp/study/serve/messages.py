@@ -11,6 +11,7 @@ type _Text = Annotated[StrictStr, Field(max_length=MOST_CHARACTERS)]
 type _Number = Annotated[float, Field(strict=True, gt=-1e18, lt=1e18)]
 type _Whole = Annotated[StrictInt, Field(gt=-(10**18), lt=10**18)]
 type Value = _Text | StrictBool | _Whole | _Number
+type Context = dict[str, Value | None]
 type Kind = Literal["table", "money", "lottery", "buttons", "bids", "number"]
 
 
@@ -30,13 +31,18 @@ class _Response(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class Invitation(_Request):
+class Start(_Request):
+    """What a respondent says of themselves."""
+
+    context: Context = {}
+    """Each of the spec's covariates, or null. Someone whom the study knows keeps their own."""
+
+
+class Invitation(Start):
     """Someone for whom the researcher wants a link."""
 
     person: _Text | _Whole
     """The respondent's key, such as their Prolific id."""
-    context: dict[str, Value | None] = {}
-    """Each of the spec's covariates, or null. Someone whom the study knows keeps their own."""
 
 
 class Enrolment(Invitation):

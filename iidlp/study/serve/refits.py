@@ -39,7 +39,7 @@ class Health(msgspec.Struct):
 
     refitting: bool = False
     problem: str | None = None  # why the latest fit failed its checks, or could not be made
-    facts: dict[str, str | float] = {}  # the latest fit's diagnostics
+    facts: dict[str, Any] = {}  # the latest fit's diagnostics
     fit: int | None = None  # the one that the tables are of
     tables: dict[str, list[dict[str, Any]]] = {}
 
@@ -62,6 +62,7 @@ class Refitter:
         with contextlib.suppress(OSError, ValueError):  # One that has died is started again.
             if self._process and self._process.stdin:
                 self._process.stdin.write(b"\n")
+                self._process.stdin.flush()
 
     def stop(self) -> None:
         """Abandons any fit that is under way."""
@@ -72,19 +73,23 @@ class Refitter:
     def _follow(self) -> None:
         while not self._stopped.is_set():
             pipe = subprocess.PIPE
-            with subprocess.Popen(self._command, bufsize=0, stdin=pipe, stdout=pipe) as process:
+            with subprocess.Popen(self._command, stdin=pipe, stdout=pipe) as process:
                 self._process = process
                 for line in process.stdout or ():
-                    health = msgspec.json.decode(line, type=Health)
-                    try:
-                        self._changed()
-                    except Exception as error:  # The last fit goes on choosing questions.
-                        _LOG.exception("the new fit cannot be used")
-                        health.problem = f"the new fit cannot be used: {error}"
-                    self.health = health
+                    self._take(line)
             problem = f"the process that refits ended with status {process.returncode}"
             self.health = msgspec.structs.replace(self.health, refitting=False, problem=problem)
             self._stopped.wait(_RETRY)
+
+    def _take(self, line: bytes) -> None:
+        health = self.health
+        try:
+            health = msgspec.json.decode(line, type=Health)
+            self._changed()
+        except Exception as error:  # The last fit goes on choosing questions.
+            _LOG.exception("the new fit cannot be used")
+            health = msgspec.structs.replace(health, problem=f"the new fit cannot be used: {error}")
+        self.health = health
 
 
 def work(path: str | Path, trust: plugins.Trust) -> None:
@@ -101,8 +106,8 @@ def work(path: str | Path, trust: plugins.Trust) -> None:
             with file.reading() as connection:
                 last, latest = ledger.last_answer(connection), ledger.latest_fit(connection)
             if latest != reported:
+                reported = latest  # A summary that fails must not stop the refits.
                 _send(output, health := health_of(file, fits))
-                reported = latest
             if last != seen:
                 seen, changed_at = last, time.monotonic()
             wanted = hurried.is_set() or time.monotonic() - changed_at > _QUIET

@@ -12,6 +12,8 @@ from iidlp.study.live.storage import schema
 
 OWN_COLUMNS = ("ask", "period", "rule", "fit", "score", "asked_at", "answered_at")
 """What a study adds to the user's columns in an export."""
+EXCLUDED = "excluded_from_fits"
+"""And what it adds to one that has the people who are excluded."""
 
 
 class Settings(NamedTuple):

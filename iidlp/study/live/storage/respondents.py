@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 
 class Respondent(NamedTuple):
-    """A person who has enrolled."""
+    """A person who has a token."""
 
     person: str
     token: str  # its SHA-256
-    earlier: int  # questions that they had answered or skipped before
-    enrolled_at: str
-    finished_at: str | None
-    code: str  # what they are given at the end, unless the survey has one code for all
+    earlier: int = 0  # questions that they had answered or skipped before they enrolled
+    enrolled_at: str | None = None  # None until they use a link that was made for them
+    finished_at: str | None = None
+    code: str | None = None  # the completion code that they were given
 
 
 class Progress(NamedTuple):
@@ -22,7 +22,7 @@ class Progress(NamedTuple):
     answered: int  # or skipped, since they enrolled
     seen_at: str  # when they last did anything
     finished: bool
-    code: str
+    code: str | None
 
 
 def with_token(connection: Connection, token: str) -> Respondent | None:
@@ -36,12 +36,12 @@ def named(connection: Connection, person: str) -> Respondent | None:
 
 
 def count(connection: Connection) -> int:
-    """How many have enrolled. None is ever deleted."""
+    """How many have a token. None is ever deleted."""
     return int(connection.execute("SELECT ifnull(max(rowid), 0) FROM respondents").fetchone()[0])
 
 
 def add(connection: Connection, respondent: Respondent) -> None:
-    """Stores a new respondent, who is among the study's people."""
+    """Stores a new respondent."""
     connection.execute("INSERT INTO respondents VALUES (?, ?, ?, ?, ?, ?)", respondent)
 
 
@@ -50,9 +50,27 @@ def set_token(connection: Connection, person: str, token: str) -> None:
     connection.execute("UPDATE respondents SET token = ? WHERE person = ?", (token, person))
 
 
-def finish(connection: Connection, person: str, time: str) -> None:
-    """Marks a respondent as finished, which a later fit cannot undo."""
-    connection.execute("UPDATE respondents SET finished_at = ? WHERE person = ?", (time, person))
+def start(connection: Connection, person: str, earlier: int, time: str) -> None:
+    """Marks a respondent as enrolled. They are among the study's people by now."""
+    query = "UPDATE respondents SET earlier = ?, enrolled_at = ? WHERE person = ?"
+    connection.execute(query, (earlier, time, person))
+
+
+def finish(connection: Connection, person: str, time: str, code: str) -> None:
+    """Marks a respondent as finished, unless they are. A later fit cannot undo that."""
+    query = "UPDATE respondents SET finished_at = ?, code = ? WHERE person = ? AND code ISNULL"
+    connection.execute(query, (time, code, person))
+
+
+def wording(connection: Connection) -> str | None:
+    """The spec, as JSON, whose wording the server was last given."""
+    return next((spec for (spec,) in connection.execute("SELECT spec FROM wording")), None)
+
+
+def set_wording(connection: Connection, spec: str) -> None:
+    """Replaces that spec."""
+    connection.execute("DELETE FROM wording")
+    connection.execute("INSERT INTO wording VALUES (?)", [spec])
 
 
 def progress(connection: Connection) -> list[Progress]:
@@ -60,7 +78,8 @@ def progress(connection: Connection) -> list[Progress]:
     query = """SELECT person, count(CASE WHEN answer NOTNULL OR skipped THEN 1 END) - earlier,
         max(enrolled_at, ifnull(max(asked_at), ''), ifnull(max(answered_at), '')),
         finished_at NOTNULL, code
-        FROM respondents LEFT JOIN log USING (person) GROUP BY person ORDER BY respondents.rowid"""
+        FROM respondents LEFT JOIN log USING (person) WHERE enrolled_at NOTNULL
+        GROUP BY person ORDER BY respondents.rowid"""
     return [Progress(*row) for row in connection.execute(query)]
 
 

@@ -32,9 +32,9 @@ _STATEMENTS = (
         answered_at TEXT, answer_cells TEXT NOT NULL)""",
     "CREATE TABLE policies (rule TEXT PRIMARY KEY, state BLOB NOT NULL)",
     """CREATE TABLE respondents (
-        person TEXT PRIMARY KEY REFERENCES people, token TEXT NOT NULL UNIQUE,
-        earlier INTEGER NOT NULL, enrolled_at TEXT NOT NULL, finished_at TEXT,
-        code TEXT NOT NULL)""",
+        person TEXT PRIMARY KEY, token TEXT NOT NULL UNIQUE,
+        earlier INTEGER NOT NULL, enrolled_at TEXT, finished_at TEXT, code TEXT)""",
+    "CREATE TABLE wording (spec TEXT NOT NULL)",
     """CREATE TABLE exclusions (
         person TEXT PRIMARY KEY REFERENCES people, excluded_at TEXT NOT NULL)""",
     "CREATE INDEX fits_by_last_answer ON fits (last_answer DESC, fit)",

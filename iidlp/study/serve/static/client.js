@@ -54,6 +54,11 @@ export class Client {
     return (this.token = own.token);
   }
 
+  // For a token from the researcher, who may not have given the context.
+  start(context = {}) {
+    return this.#call(`api/respondents/${encodeURIComponent(this.token)}/start`, { context });
+  }
+
   question() {
     return this.#call(`api/respondents/${encodeURIComponent(this.token)}/question`);
   }

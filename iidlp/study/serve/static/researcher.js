@@ -96,7 +96,7 @@ function linkForm() {
     parts.link.replaceChildren(element("code", {}, new URL(`./#token=${token}`, location).href));
   });
   form.addEventListener("submit", (event) => (event.preventDefault(), make()));
-  return [element("p", {}, "For someone who has lost their place. Any link that they had stops working."), form];
+  return [element("p", {}, "To invite someone, or for one who has lost their place. Any link that they had stops working."), form];
 }
 
 async function signIn() {

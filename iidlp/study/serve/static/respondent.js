@@ -42,7 +42,7 @@ function contextField({ name, text, numeric, choices, range, optional }) {
 }
 
 // Someone whom the study knows already is not asked for their context.
-async function enrol(survey, person) {
+async function welcome(survey, enrol) {
   const start = element("form", {}, next(words.start));
   show(element("h1", {}, survey.title), paragraphs(survey.intro), start);
   await replyTo(start);
@@ -51,7 +51,7 @@ async function enrol(survey, person) {
   const context = Object.fromEntries(linked.map(({ name }) => [name, link.get(name)]));
   for (let problem = null; ; ) {
     try {
-      return await client.enrol(person, context);
+      return await enrol(context);
     } catch (error) {
       if (error.status !== 422 || !error.message.startsWith("context")) throw error;
       const complete = survey.context.every(({ name }) => name in context);
@@ -101,13 +101,18 @@ function finish({ text, code, redirect }, justNow) {
 
 async function identify(survey) {
   const own = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (own) return (client.token = own);
+  if (own) {
+    client.token = own;
+    if (!memory.get(own)) await welcome(survey, (context) => client.start(context));
+    return memory.set(own, "begun");
+  }
   const given = survey.link_keys.map((key) => link.get(key)).find(Boolean);
   if (survey.invited_only || (survey.link_key_needed && !given)) throw new Refusal(404, "");
   const name = `${survey.study} token ${given ?? ""}`;
   const made = () => memory.set(`${survey.study} person`, `r${randomText().slice(0, 15)}`);
   const person = given ?? memory.get(`${survey.study} person`) ?? made();
-  client.token = memory.get(name) ?? memory.set(name, await enrol(survey, person));
+  const enrol = (context) => client.enrol(person, context);
+  client.token = memory.get(name) ?? memory.set(name, await welcome(survey, enrol));
 }
 
 async function run() {
