@@ -30,6 +30,7 @@ class Outset(NamedTuple):
     interviewer: Interviewer
     contexts: list[str]  # as a study stores them, of people like those to come
     listed: list[Question]
+    is_pilot: bool
 
     @classmethod
     def of(
@@ -61,4 +62,5 @@ class Outset(NamedTuple):
             fitted = refitting.from_pilot(key, start)
         else:
             fitted = unfitted.from_priors(key, spec, table, designs)
-        return cls(Interviewer(fitted), stored.contexts_of(fitted.encoding, table), listed)
+        contexts = stored.contexts_of(fitted.encoding, table)
+        return cls(Interviewer(fitted), contexts, listed, isinstance(start, FittedModel))

@@ -1,19 +1,22 @@
 """How precise a study's estimates will be, by simulating it and fitting the answers."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
 import jax
+import msgspec
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
 from iidlp.base import compiling
 from iidlp.base.hardware import preferring_cpu
-from iidlp.base.types import Hidden, Key
+from iidlp.base.types import Array, Hidden, Key
 from iidlp.host import plugins
-from iidlp.inference.posteriors import Posterior
+from iidlp.inference.posteriors import Posterior, stored_draws
 from iidlp.inference.predictive import require_level
+from iidlp.population.base import Population
 from iidlp.population.model import Model
 from iidlp.study.arrays import Floats
 from iidlp.study.data.answers import Answers
@@ -48,8 +51,8 @@ def precision(
 ) -> pd.DataFrame:
     """Simulates a study, and says how precise its estimates are at each size.
 
-    Each repeat draws a population from the spec's priors or the pilot's posterior, asks its people
-    and fits their answers alone. Priors allow populations of many kinds, so a pilot says more.
+    Each repeat draws a population from the pilot's posterior or the middle of the spec's priors,
+    asks its people, and fits their answers alone: by `Newton`, unless the spec says "sampling".
 
     Args:
         start: A spec, or a pilot's fitted model or its `.npz` file.
@@ -110,7 +113,9 @@ def _study(
     key: Key, outset: Outset, people: int, count: int, rule: str, level: float
 ) -> pd.DataFrame | None:
     """One study's table. With the same key the population is the same at every size."""
-    start = outset.interviewer.fitted
+    start: SpecFit = outset.interviewer.fitted
+    if not outset.is_pilot:
+        start = start.with_posterior(_moderate(*start.fit.posterior.latent_draws()))
     truth_key, ask_key, fit_key = jax.random.split(key, 3)
     random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     draw = int(random.integers(start.stored.count))
@@ -121,7 +126,9 @@ def _study(
     if len(asks) < people * count:
         raise ValueError(f"there are not {count} different questions for each person: ask fewer")
     answers = stored.answers_of(start.encoding, asks, list(map(str, range(people))))
-    estimator = Estimator(start.spec, start.encoding, start.prior)
+    inference = "sampling" if start.spec.inference == "sampling" else "newton"
+    spec = msgspec.structs.replace(start.spec, inference=inference)
+    estimator = Estimator(spec, start.encoding, start.prior)
     fitted = estimator.rough(fit_key, answers, np.zeros(len(answers), bool))
     if not fitted.reliable:
         return None
@@ -156,3 +163,9 @@ def _compared(found: pd.DataFrame) -> pd.DataFrame:
 @compiling.jit
 def _people(key: Key, model: Model, posterior: Posterior, draw: int, features: Floats) -> Hidden:
     return posterior.population_draw(model, key, draw).new_people(key, features)  # type: ignore[arg-type]
+
+
+@functools.partial(compiling.jit, hasty=True)
+def _moderate(population: Population, latents: Array) -> Posterior:
+    """A prior's draws, halfway to its centre. Its tails hold populations that no study meets."""
+    return stored_draws(population, latents / 2)
