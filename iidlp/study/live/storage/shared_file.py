@@ -35,6 +35,8 @@ class SharedFile(StudyFile):
         self._group: _Group | None = None
         # SQLite refuses to write through it if the file has been moved or replaced.
         self._connection = database.connect(self.path)
+        # As safe as deleting the journal after each commit, and it spares the folder two waits.
+        self._connection.execute("PRAGMA journal_mode = TRUNCATE")
         weakref.finalize(self, self._connection.close)
 
     def reading(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:  # type: ignore[override]
