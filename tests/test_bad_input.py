@@ -198,7 +198,7 @@ def test_commands_name_what_they_cannot_read_or_write(tmp_path, monkeypatch, cap
         "replay spec.toml pilot.csv --rules=best": "unknown rule",
         "study status absent.db": "no study",
         "study record pilot.csv pilot.csv": "cannot use the study",
-        "study init new.db --spec=spec.toml": "needs people and questions",
+        "study init new.db --spec=spec.toml": "give a table of people",
         "study": "unknown command",
         "report .": "results.csv",
         "example .": "not empty",
