@@ -20,7 +20,7 @@ from iidlp.study.live.storage.stored import Candidates, Offer
 type Scored = tuple[Question, float | None]
 
 fold_in = compiling.jit(jax.random.fold_in)
-"""In a tenth of the time that it takes uncompiled."""
+"""One call, where the plain function dispatches several operations."""
 
 
 def person_of(interviewer: Interviewer, context: str, asks: Sequence[Ask]) -> Person:

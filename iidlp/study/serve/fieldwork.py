@@ -1,11 +1,10 @@
-"""What respondents do: enrol, get a question and answer it. Any thread may call any of it."""
+"""What respondents do: enrol, get a question and answer it, from any thread."""
 
 import base64
 import collections
 import dataclasses
 import hashlib
 import secrets
-import threading
 import time
 import urllib.parse
 from pathlib import Path
@@ -50,7 +49,7 @@ class Fieldwork:
         most_respondents: How many there may be, if that is limited.
 
     Attributes:
-        fit: The fit that chooses questions. `adopt` changes it.
+        fit: The fit that chooses questions. `adopt` changes it, from one thread.
     """
 
     def __init__(
@@ -72,7 +71,6 @@ class Fieldwork:
         self._fields = covariates.fields(self.survey, first.encoding)
         self._invited_only, self._most = invited_only, most_respondents
         self._shown_at: collections.OrderedDict[str, float] = collections.OrderedDict()
-        self._adopting = threading.Lock()
         with self.file.reading() as connection:
             candidates, self.fit = (
                 Candidates.of(ledger.questions(connection)),
@@ -87,12 +85,11 @@ class Fieldwork:
 
     def adopt(self) -> None:
         """Moves to the latest fit that passed, once it can choose a question without compiling."""
-        with self._adopting:
-            with self.file.reading() as connection:
-                fit = ledger.fit_in_use(connection)
-            if fit != self.fit:
-                self._rehearse(fit)
-                self.fit = fit
+        with self.file.reading() as connection:
+            fit = ledger.fit_in_use(connection)
+        if fit != self.fit:
+            self._rehearse(fit)
+            self.fit = fit
 
     def welcome(self) -> messages.Welcome:
         """What a page needs before anyone has enrolled. It holds no completion code."""
@@ -278,7 +275,7 @@ class Fieldwork:
         blank = {field.name: None if field.numeric else "" for field in self._fields}
         person, context = next(iter(offers), None) or UNNAMED, dumps(blank)
         design, count = stored.design_texts(self._format.blank(1))[0], 1
-        while count == 1 or count <= self.survey.questions:
+        while count <= self.survey.questions:
             asks = [Ask(person=person, context=context, design=design, answer=0.0)] * count
             cohort, key = Cohort({person: context}, {person: asks}, 0), self.fits.key(PROPOSE, 0)
             proposing.propose(key, interviewer, self._format, cohort, self._request)
