@@ -9,6 +9,7 @@ import collections
 import concurrent.futures
 import contextlib
 import dataclasses
+import enum
 import functools
 import inspect
 import threading
@@ -29,7 +30,17 @@ _LEAST_OPERATIONS = 1000
 """What even the smallest program counts for, since compiling and holding it has a fixed cost."""
 
 
-_HASTY = {"xla_backend_optimization_level": 1}
+class Effort(enum.IntEnum):
+    """How hard XLA optimises a program for a CPU, where users mostly wait for the compiler."""
+
+    LEAST = 0  # Compiles in half the time and runs up to five times as long: for bookkeeping.
+    USUAL = 1  # Within a tenth of the speed of `MOST`.
+    MOST = 3  # XLA's default, under which each random draw of several axes can take seconds.
+
+    @property
+    def options(self) -> dict[str, str | bool | int]:
+        """For the compiler of the current device."""
+        return {"xla_backend_optimization_level": int(self)} if on_cpu() else {}
 
 
 class _Program(NamedTuple):
@@ -68,7 +79,10 @@ _CALLED, _TRANSFORMED = _Programs(), _Programs()
 
 
 def jit[**P, R](
-    function: Callable[P, R], static_argnames: str | Sequence[str] = (), *, hasty: bool = False
+    function: Callable[P, R],
+    static_argnames: str | Sequence[str] = (),
+    *,
+    effort: Effort = Effort.USUAL,
 ) -> Callable[P, R]:
     """`jax.jit`, with a bound on the compiled programs that the process keeps.
 
@@ -78,7 +92,7 @@ def jit[**P, R](
     Args:
         function: A pure function of pytrees of arrays.
         static_argnames: Hashable arguments that are part of the program, as for `jax.jit`.
-        hasty: Whether to compile faster, for a program that may run a tenth slower.
+        effort: The compiler's. Inside another program, that program's holds.
 
     Returns:
         A function with the same arguments and results.
@@ -97,7 +111,7 @@ def jit[**P, R](
             with _full_precision():
                 return function(*args, **kwargs)
 
-        options = _HASTY if hasty and not inside else None
+        options = None if inside else effort.options
         return jax.jit(own, static_argnames=names, compiler_options=options)
 
     @functools.wraps(function)
@@ -105,7 +119,7 @@ def jit[**P, R](
         traced = dict(kwargs) | {str(place): value for place, value in enumerate(args)}
         fixed = tuple(traced.pop(str(name), None) for name in (*places, *names))
         leaves, structure = jax.tree.flatten(traced)
-        signature = function, fixed, structure, tuple(map(np.shape, leaves))
+        signature = function, effort, fixed, structure, tuple(map(np.shape, leaves))
         inside = transforming()  # JAX then refuses compiler options.
         programs = _TRANSFORMED if inside else _CALLED
         if (program := programs.find(signature)) is None:
@@ -115,6 +129,11 @@ def jit[**P, R](
         return program.function(*args, **kwargs)
 
     return bounded
+
+
+def light[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """`jit` for a function that does too little arithmetic to repay optimising it."""
+    return jit(function, effort=Effort.LEAST)
 
 
 def _full_precision() -> contextlib.AbstractContextManager[None]:

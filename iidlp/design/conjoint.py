@@ -33,7 +33,7 @@ class Adapted(NamedTuple):
     remaining: Array  # [P, S], the draws with the covariance expected after the answer
 
 
-@functools.partial(compiling.jit, static_argnames="count", hasty=True)
+@functools.partial(compiling.jit, static_argnames="count")
 def utility_draws(
     key: Key, behaviour: Behaviour, scaling: Scaling, normal: Normal, count: int
 ) -> Array:
@@ -49,7 +49,7 @@ def utility_draws(
     return draws.clip(typical - reach, typical + reach)
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def adaptive_question(key: Key, profiles: Profiles, draws: Array, asked: Array) -> Adapted:
     """The question whose answer is expected to take most from the variance of the part-worths.
 
@@ -86,7 +86,7 @@ def adaptive_question(key: Key, profiles: Profiles, draws: Array, asked: Array) 
     )
 
 
-@functools.partial(compiling.jit, static_argnames="count", hasty=True)
+@functools.partial(compiling.jit, static_argnames="count")
 def random_questions(key: Key, profiles: Profiles, asked: Array, count: int) -> Found:
     """Independent questions [count, K, A]: random ones, each mended where it was not allowed."""
 
@@ -100,7 +100,7 @@ def random_questions(key: Key, profiles: Profiles, asked: Array, count: int) -> 
     return jax.lax.map(one, jax.random.split(key, count))
 
 
-@functools.partial(compiling.jit, static_argnames=("count", "criterion"), hasty=True)
+@functools.partial(compiling.jit, static_argnames=("count", "criterion"))
 def efficient_questions(
     key: Key, profiles: Profiles, draws: Array, count: int, criterion: str
 ) -> Found:

@@ -165,7 +165,7 @@ def propose(
     ):
         cohort, sizes = cohort.padded(searches), Sizes(arrived, listed, waiting)
 
-    fit_key, key = jax.random.split(key)
+    fit_key, key = _split(key)
     status: Array | np.int32
     fit, info, status = state.fit, None, np.int32(0)
     if refit and method.inference is not None:
@@ -272,7 +272,12 @@ def observe(
     return state.replace(history=history, status=faults)
 
 
-@compiling.jit
+@compiling.light
+def _split(key: Key) -> tuple[Key, ...]:
+    return tuple(jax.random.split(key))
+
+
+@compiling.light
 def _init(key: Key, model: Model, method: Method, history: History, fit: Fit | None) -> State:
     if method.chooser.enumerates:
         answer_kinds.require_enumerable(
@@ -301,7 +306,7 @@ def _update(
     return fit, info, info.status
 
 
-@compiling.jit
+@compiling.light
 def _examples(
     history: History, contexts: Array, candidates: Design | None, sizes: Sizes | None
 ) -> Examples:
@@ -343,7 +348,7 @@ def _ask(
     return after, rows.replace(wanted=wanted), diagnostics, status
 
 
-@compiling.jit
+@compiling.light
 def _record(
     model: Model,
     history: History,

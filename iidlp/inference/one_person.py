@@ -63,7 +63,7 @@ class OwnPosterior(NamedTuple):
     log_evidence: Array  # [], the log-probability of their answers for someone new
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def new_person(model: Model, posterior: Posterior, context: Array) -> Normal:
     """The prior of the outputs of someone with this `context` [F]."""
 
@@ -82,7 +82,7 @@ def new_person(model: Model, posterior: Posterior, context: Array) -> Normal:
     return Normal(mean, jnp.linalg.cholesky(covariance + floor * jnp.eye(len(mean))))
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def own_posterior(
     key: Key, behaviour: Behaviour, scaling: Scaling, prior: Normal, own: OwnAnswers
 ) -> OwnPosterior:

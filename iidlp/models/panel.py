@@ -144,7 +144,7 @@ def arrange(history: History, layout: Layout) -> Panel:
     return Panel(history.context[rows[:, 0]], seat, design, answer, table(live, 0), share)
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _seating(history: History) -> tuple[Array, Array, Array]:
     """Answered rows by person [C], their people's numbers, and their places in runs of one context.
 

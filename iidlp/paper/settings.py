@@ -15,35 +15,49 @@ from iidlp.models.behaviours.choice import mean_variance, with_outside_option
 from iidlp.simulation.world import World, simulate_world
 
 _REFERENCE_PEOPLE = 10_000
+_DEEPEST, _WIDEST = 3, 16  # layers and units, of any setting's true network
 _RISK_AVERSION = (-1.5, 1.5)
 _MEAN, _VARIANCE = (1.0, 10.0), (2.0, 10.0)
 
 
-def _layer(key: Key, number: int, inputs: int, outputs: int) -> tuple[Array, Array]:
-    """The paper gives no distribution for its weights. This one gives worlds like its data."""
-    drawn = jax.random.uniform(jax.random.fold_in(key, number), (inputs + 1, outputs), minval=-1.0)
-    return drawn[1:], drawn[0]
+class _Weights(NamedTuple):
+    """Uniform numbers [layers, ...]. They give worlds like the paper's, which names no law."""
+
+    numbers: Array
+
+    @classmethod
+    def draw(cls, key: Key, features: int) -> "_Weights":
+        """Enough for any setting, in one draw, since each draw is slow to compile."""
+        shape = ((features + 2) * _WIDEST + 2,)
+        keys = trees.numbered_keys(key, _DEEPEST)
+        return cls(jax.vmap(lambda key: jax.random.uniform(key, shape, minval=-1.0))(keys))
+
+    def layer(self, number: int, inputs: int, outputs: int) -> tuple[Array, Array]:
+        """A kernel and a bias."""
+        drawn = self.numbers[number, : (inputs + 1) * outputs].reshape(inputs + 1, outputs)
+        return drawn[1:], drawn[0]
 
 
-def _extremes(key: Key, contexts: Array, noise: Array) -> Array:
+def _extremes(weights: _Weights, contexts: Array, noise: Array) -> Array:
     """Setting A: the smaller and the larger of two noisy affine functions."""
-    kernel, bias = _layer(key, 0, contexts.shape[1], 2)
+    kernel, bias = weights.layer(0, contexts.shape[1], 2)
     pair = contexts @ kernel + bias + noise
     return jax.nn.sigmoid(jnp.stack([pair.min(1), pair.max(1)], 1))
 
 
-def _three_layers(key: Key, contexts: Array, noise: Array) -> Array:
+def _three_layers(weights: _Weights, contexts: Array, noise: Array) -> Array:
     """Setting B: logistic layers of 6, 4 and 2 units."""
     units = contexts
     for number, width in enumerate((6, 4, 2)):
-        kernel, bias = _layer(key, number, units.shape[1], width)
+        kernel, bias = weights.layer(number, units.shape[1], width)
         units = jax.nn.sigmoid(units @ kernel + bias)
     return units
 
 
-def _two_layers(key: Key, contexts: Array, noise: Array) -> Array:
+def _two_layers(weights: _Weights, contexts: Array, noise: Array) -> Array:
     """Settings C, D and E: 16 logistic units, whose bias is added after them, then two more."""
-    (first, shift), (second, bias) = _layer(key, 0, contexts.shape[1], 16), _layer(key, 1, 16, 2)
+    first, shift = weights.layer(0, contexts.shape[1], _WIDEST)
+    second, bias = weights.layer(1, _WIDEST, 2)
     return jax.nn.sigmoid((jax.nn.sigmoid(contexts @ first) + shift) @ second + bias + noise)
 
 
@@ -64,11 +78,12 @@ class _Truths(struct.PyTreeNode):
 
     def draw(self, key: Key, features: int) -> Callable[[Key | None, Array], Hidden]:
         weight_key, people_key, noise_key = jax.random.split(key, 3)
+        weights = _Weights.draw(weight_key, features)
 
         def raw(key: Key | None, contexts: Array) -> Array:
             shape = (len(contexts), 2)
             noise = jnp.zeros(shape) if key is None else jax.random.normal(key, shape)
-            return jax.lax.switch(self.form, _FORMS, weight_key, contexts, self.noise * noise)
+            return jax.lax.switch(self.form, _FORMS, weights, contexts, self.noise * noise)
 
         people = jax.random.uniform(people_key, (_REFERENCE_PEOPLE, features), minval=-1.0)
         reference = raw(noise_key, people)

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
-from iidlp.base import trees
+from iidlp.base import compiling, trees
 from iidlp.base.status import Status, flag
-from iidlp.base.types import Answer, Array, Design, Hidden, Key
+from iidlp.base.types import Answer, Array, Design, Hidden, Key, Tree
 from iidlp.design.outlook import Outlook
 from iidlp.design.problem import DecisionProblem
 from iidlp.design.questions import UNLISTED, Questions
@@ -161,8 +162,13 @@ class World(struct.PyTreeNode):
             raise ValueError(f"give a whole proposal for {people} people, not {rows} rows")
         if trees.is_known(period) and not 0 <= int(period) < self.periods:
             raise ValueError(f"the period must be from 0 to {self.periods - 1}, not {period}")
-        seat, slot = jnp.divmod(jnp.arange(rows), rows // people)
-        return self.respondents(jnp.asarray(period), seat, slot, questions)
+        seat, slot = np.divmod(np.arange(rows), rows // people)
+        return _answer(self.respondents, period, seat, slot, questions)
+
+
+@compiling.light
+def _answer(respondents: Recorded | Simulated, *asked: Tree) -> Answer:
+    return respondents(*asked)
 
 
 def simulate_world(

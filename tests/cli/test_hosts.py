@@ -26,7 +26,8 @@ def run_sweep(*_):
     print("ready", flush=True)
     if sys.argv[1] == "fails":
         raise OSError("the disk is full")
-    time.sleep(600)
+    for _ in range(6000):  # Python misses a signal that comes just before a sleep until it ends.
+        time.sleep(0.1)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 shutdown, jax.distributed.shutdown = jax.distributed.shutdown, wait

@@ -1,6 +1,5 @@
 """The recommended learner: Markov chains that are short to choose designs, and long to report."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -41,7 +40,7 @@ _START_SHRINKAGE = 0.7  # Chains start this far from the prior's centre to one o
 _LEAST_DRAWS = 2000  # stored from up to four chains together
 _WINDOWS = 100, 200  # draws, from which the tuning is estimated in turn
 _BUDGET = 4000  # draws in each chain, before thinning to those stored, for each attempt
-_GROWTH = 1.3, 2.5  # The run grows by a factor between these from one check to the next.
+_GROWTH = 1.3, 1.6  # The run grows by a factor between these from one check to the next.
 _UNSETTLED = 1.1  # Above this R-hat, the draws so far count as more warm-up.
 
 
@@ -237,7 +236,7 @@ class Bayes(Learner[ChainFit]):
         return jax.vmap(Chain.at)(_START_SHRINKAGE * latents[: self.chains], stream.normal(*shape))
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _prepare(
     key: Key, learner: Bayes, model: Model, history: History
 ) -> tuple[Target, Density, Chain, Stream, Array]:
@@ -249,7 +248,7 @@ def _prepare(
     return target, density, chains, stream.at(1), density.status
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _summarise(target: Target, latents: NDArray[np.floating]) -> tuple[Posterior, Array]:
     """The posterior of `latents` [chains, draws, W], and the quantities that judge it."""
     draws = jnp.asarray(latents)
@@ -262,7 +261,7 @@ def _rehearse(target: Target, shape: tuple[int, int, int]) -> None:
     diagnostics.convergence(np.asarray(values)[:, :4])
 
 
-_check_history = compiling.jit(check_history, hasty=True)
+_check_history = compiling.light(check_history)
 
 
 def _doublings(

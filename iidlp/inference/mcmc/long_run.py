@@ -1,7 +1,5 @@
 """Chains that go on until their draws are fit to report. The host drives them, side by side."""
 
-import functools
-
 import jax
 import numpy as np
 from jax.typing import ArrayLike
@@ -178,10 +176,10 @@ class Run:
         return trace
 
 
-_restart_stuck = compiling.jit(markov.restart_stuck, hasty=True)
+_restart_stuck = compiling.light(markov.restart_stuck)
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _advance(
     stream: Stream,
     density: Density,
@@ -199,7 +197,7 @@ def _advance(
     return blocks.map_loops(one, (numbers, chains, mixing))
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _slopes(density: Density, latents: ArrayLike, outputs: ArrayLike) -> Array:
     assert isinstance(density, PanelDensity)
     return blocks.map_loops(lambda draw: density.slopes(*draw), (latents, outputs))

@@ -1,7 +1,5 @@
 """Standard errors, limits and measures of fit, at the maximum of a likelihood."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -67,7 +65,7 @@ def summarise(
     )
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _offered(behaviour: Behaviour, designs: Design) -> Array | None:
     """How many answers each design allows, or None if they cannot be enumerated."""
 

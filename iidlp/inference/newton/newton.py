@@ -1,6 +1,5 @@
 """The learner for many answers: the posterior's mode and its curvature, in a few passes."""
 
-import functools
 import math
 from collections.abc import Iterator
 
@@ -158,7 +157,7 @@ class Newton(Learner[NewtonFit]):
         return NewtonFit(draws.posterior, search.trial)
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _prepare(
     key: Key, model: Model, learner: Newton, history: History, mode: Array | None
 ) -> tuple[Objective, Search, Array, Key]:

@@ -24,7 +24,7 @@ class Draws(NamedTuple):
     covariance: Array  # [1, Q], the parameters of those
 
 
-@functools.partial(compiling.jit, static_argnames="count", hasty=True)
+@functools.partial(compiling.jit, static_argnames="count")
 def draw(
     key: Key, objective: Objective, origin: Array, mean: Array, root: Array, count: int
 ) -> Draws:

@@ -230,7 +230,7 @@ class Profiles:
         return Point(search, np.nan_to_num(maximum(self.top) - maximum(search), nan=np.inf))
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _chart(objective: Objective, position: Array | np.ndarray) -> _Chart:
     population = objective.population
     features = population.features(objective.people.panel.context)

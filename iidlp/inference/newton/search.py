@@ -125,7 +125,7 @@ def climb(objective: Objective, search: Search, orders: Orders) -> tuple[Search,
     return done, info.replace(converged=done.converged)
 
 
-_climb_soon, _climb_fast = compiling.jit(climb, hasty=True), compiling.jit(climb)
+_climb_soon, _climb_fast = compiling.jit(climb), compiling.jit(climb, effort=compiling.Effort.MOST)
 
 
 def _step(objective: Objective, last: Search, orders: Orders) -> Search:

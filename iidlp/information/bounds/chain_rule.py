@@ -74,7 +74,7 @@ class _Progress(NamedTuple):
     terms: Array  # [3, C], at the length that the other group chose
 
 
-@functools.partial(compiling.jit, static_argnames="chains", hasty=True)
+@functools.partial(compiling.jit, static_argnames="chains")
 def bounds(
     key: Key,
     cohort: Cohort,

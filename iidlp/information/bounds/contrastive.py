@@ -86,7 +86,7 @@ class _Contrasted(NamedTuple):
     bend: Array  # [I], of its path
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _contrast(
     key: Key, cohort: Cohort, designs: Design, latents: Array, fitted: Fitted, tolerance: Scalar
 ) -> _Contrasted:
@@ -118,7 +118,7 @@ class _Effort(NamedTuple):
     terms: Array  # [I, 2], of the last run
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _anneal(
     key: Key,
     cohort: Cohort,

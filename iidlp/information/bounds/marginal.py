@@ -99,7 +99,7 @@ class Marginal(NamedTuple):
         return jax.nn.log_softmax(_outputs(self.layers, features.reshape(-1, len(answers))), 0)
 
 
-@functools.partial(compiling.jit, static_argnames="count", hasty=True)
+@functools.partial(compiling.jit, static_argnames="count")
 def fit_marginals(
     key: Key, model: Model, posterior: Posterior, contexts: Array, designs: Design, count: int
 ) -> Marginal:

@@ -75,7 +75,7 @@ class Fitted(NamedTuple):
     terms: Array  # [I], of the bound
 
 
-@functools.partial(compiling.jit, static_argnames="count", hasty=True)
+@functools.partial(compiling.jit, static_argnames="count")
 def fit_guides(
     key: Key, cohort: Cohort, designs: Design | PerPerson, count: int
 ) -> tuple[Array, Fitted]:

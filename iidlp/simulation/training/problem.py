@@ -141,7 +141,7 @@ class Problem(struct.PyTreeNode):
         return objective.terms(behaviour, others, rows)
 
 
-@functools.partial(compiling.jit, static_argnames="signature", hasty=True)
+@functools.partial(compiling.jit, static_argnames="signature")
 def _answers(key: Key, problem: Problem, coordinates: Coordinates, signature: Signature) -> Array:
     """Answers [M, numbers] to random designs, each under a truth of its own."""
     world, examples = problem.world, problem.examples

@@ -269,7 +269,7 @@ def _require_gradients(steepness: Array) -> None:
         )
 
 
-@functools.partial(compiling.jit, static_argnames="sizes", hasty=True)
+@functools.partial(compiling.jit, static_argnames="sizes")
 def _start(key: Key, sizes: network.Sizes) -> Ascent:
     return Ascent.at(network.initial(Stream.of(key), sizes))
 

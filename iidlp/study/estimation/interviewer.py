@@ -144,7 +144,7 @@ def _padded(levels: Integers) -> Tree:
     return np.concatenate([levels, np.full((padding, *levels.shape[1:]), -1)]).astype(np.int32)
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _constrained(scaling: Scaling, outputs: Array) -> Hidden:
     return scaling.constrain(outputs)
 

@@ -1,7 +1,5 @@
 """A spec's model before any answer."""
 
-import functools
-
 import numpy as np
 import pandas as pd
 
@@ -33,7 +31,7 @@ def from_priors(key: Key, spec: Spec, people: Table, designs: Floats) -> FittedM
     return FittedModel(spec, start.encoding, start.prior, _prior_draws(key, start.model, examples))
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _prior_draws(key: Key, model: Model, examples: Examples) -> Fit:
     return Fit(prior_draws(key, model.prior.population(model, examples), _PRIOR_DRAWS))
 

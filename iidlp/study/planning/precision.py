@@ -1,6 +1,5 @@
 """How precise a study's estimates will be, by simulating it and fitting the answers."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -165,7 +164,7 @@ def _people(key: Key, model: Model, posterior: Posterior, draw: int, features: F
     return posterior.population_draw(model, key, draw).new_people(key, features)  # type: ignore[arg-type]
 
 
-@functools.partial(compiling.jit, hasty=True)
+@compiling.jit
 def _moderate(population: Population, latents: Array) -> Posterior:
     """A prior's draws, halfway to its centre. Its tails hold populations that no study meets."""
     return stored_draws(population, latents / 2)

@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Compiled
 
 from iidlp.base import blocks, trees
+from iidlp.base.compiling import Effort
 from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Array, Tree
 from iidlp.sweep.run import memory
@@ -127,7 +128,7 @@ def compiled(function: Callable[..., Tree], *batches: Tree, **static: Hashable) 
                 mapped = jax.shard_map(
                     mapped, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
                 )
-            kept.append(jax.jit(mapped).lower(*batches).compile())
+            kept.append(jax.jit(mapped).lower(*batches).compile(Effort.USUAL.options))
     program = kept[0]
     if (room := int(_PROGRAM_SHARE * memory.on_device())) and (needed := bytes_of(program)) > room:
         raise TooLargeError(needed, room)
