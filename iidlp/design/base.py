@@ -31,8 +31,9 @@ class Part(struct.PyTreeNode):
     def __init_subclass__(cls, **options: bool) -> None:
         super().__init_subclass__(**options)
         # New code does not inherit a promise that its parent's code made.
-        if {"__call__", "decide"} & vars(cls).keys() and "handles_padding" not in vars(cls):
-            cls.handles_padding = False  # type: ignore[assignment, method-assign]
+        if {"__call__", "decide"} & vars(cls).keys():
+            for promise in {"handles_padding", "takes_shortlist"} - vars(cls).keys():
+                setattr(cls, promise, False)
 
     @property
     def needs(self) -> Feature:
@@ -50,6 +51,15 @@ class Part(struct.PyTreeNode):
 
         If every part of a method says so, `propose` pads its inputs to sizes that recur and seldom
         compiles. Otherwise the parts see the true sizes, and each new size compiles.
+        """
+        return False
+
+    @property
+    def takes_shortlist(self) -> bool:
+        """Whether, of over 1,000 candidates, it needs only each person's most promising 500.
+
+        A selection rule that says so is given those as a `PerPerson`. If the criterion says so too,
+        they are found with `period.most_draws` set, and only they are scored in full.
         """
         return False
 

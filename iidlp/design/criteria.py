@@ -112,7 +112,7 @@ class PredictiveGain(Criterion):
     jointly: int = static(1)
 
     needs = Feature.UNCERTAINTY
-    handles_padding = True
+    handles_padding = takes_shortlist = True
 
     def __post_init__(self) -> None:
         trees.require_counts(self, "targets", "draws", "jointly")

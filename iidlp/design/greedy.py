@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from iidlp.base.status import Status, flag
 from iidlp.base.trees import static
 from iidlp.base.types import Key
+from iidlp.design import shortlist
 from iidlp.design.base import (
     Criterion,
     Decision,
@@ -92,10 +93,23 @@ class ScoreAndSelect(Policy):
                 f"cannot ask {period.questions} different questions from {count} candidates"
             )
         (score_key, pick_key), known = jax.random.split(key), jax.lax.stop_gradient(period)
-        scored = criterion(score_key, known)
+        shortened = self.selection.takes_shortlist and shortlist.is_worthwhile(period)
+        screened = shortened and criterion.takes_shortlist
+        rough = known.replace(most_draws=shortlist.SCREENING_DRAWS)
+        scored = criterion(score_key, rough if screened else known)
         estimate = scored if isinstance(scored, Estimate) else None
         scores = scores_of(scored, period)
-        picks, details = self.selection(pick_key, known, scores)
+        if shortened:
+            each = jnp.broadcast_to(scores.reshape(count, -1), (count, len(period.contexts)))
+            few = shortlist.Shortlist.of(known, each)
+            known, own = few.offered_in(known), few.take(each)
+            if screened:
+                own = scores_of(criterion(score_key, known), known)
+                scores = few.put(each, own)
+            picks, details = self.selection(pick_key, known, own)
+            picks = few.original(picks)
+        else:
+            picks, details = self.selection(pick_key, known, scores)
         if self.opening is not None:
             opening = self.opening + jnp.arange(period.questions)
             picks = jnp.where(period.history.size == 0, opening, picks)

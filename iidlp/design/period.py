@@ -102,7 +102,7 @@ class Period(struct.PyTreeNode):
         asked: How many questions the study has put so far, answered or not.
         sizes: How many of the people, the caller's candidates and the pending questions are real,
             if the rest is padding. Only a part that `handles_padding` is ever given padding.
-        most_draws: A search's limit on what `draw` gives, while it scores many designs roughly.
+        most_draws: A limit on what `draw` gives, while many designs are scored roughly.
         outlook: The period's number, the horizon, who is still to come and what the study is for.
         budget: The most questions that the method's `Stopping` lets the study ask in all, or None.
 

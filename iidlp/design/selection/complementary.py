@@ -54,7 +54,7 @@ class Complementary(Selection):
     duplicate_distance: Scalar = 0.03
 
     needs = Feature.UNCERTAINTY
-    handles_padding = True
+    handles_padding = takes_shortlist = True
 
     def __post_init__(self) -> None:
         trees.require_counts(self, "draws")
