@@ -13,13 +13,19 @@ import iidlp
 
 def pytest_configure(config):
     """Workers and child processes share compiled programs, apart from the user's cache folder."""
-    # The tests' time is mostly compilation.
-    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+    # The tests' time is mostly compilation, and the workers already use every core.
+    flags = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
-        jax.config.update("jax_compilation_cache_dir", folder.name)
+        options = {
+            "compilation_cache_dir": folder.name,
+            "persistent_cache_min_compile_time_secs": 0,
+        }
+        for name, value in options.items():
+            os.environ[f"JAX_{name.upper()}"] = str(value)
+            jax.config.update(f"jax_{name}", value)
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from iidlp.base import trees
+from iidlp.base import compiling, trees
 from iidlp.base.status import Status, flag
 from iidlp.base.trees import static
 from iidlp.base.types import Array, Draws, Hidden, Key
@@ -199,13 +199,13 @@ class BayesEvaluator(Evaluator):
 
     def _update(self, key: Key, target: Target, fit: Fit) -> tuple[Fit, FitInfo]:
         """The learner's update. Chains that fail their diagnostics go on, as this is reported."""
-        shapes = jax.eval_shape(self.learner.update, key, target, fit)[1]
+        shapes = jax.eval_shape(_update_once, self.learner, key, target, fit)[1]
         if shapes.sampling is None:
-            return self.learner.update(key, target, fit)
+            return _update_once(self.learner, key, target, fit)
 
         def again(now: tuple[Array, Fit, FitInfo]) -> tuple[Array, Fit, FitInfo]:
             own = jax.lax.select(now[0] == 0, key, jax.random.fold_in(key, now[0]))
-            return now[0] + 1, *self.learner.update(own, target, now[1])
+            return now[0] + 1, *_update_once(self.learner, own, target, now[1])
 
         first = jnp.int32(0), fit, jax.tree.map(jnp.zeros_like, shapes)
         return jax.lax.while_loop(
@@ -217,6 +217,12 @@ class BayesEvaluator(Evaluator):
             name: _centre(draws[name], one.constraint)
             for name, one in self.model.behaviour.declared
         }
+
+
+@compiling.jit
+def _update_once(learner: Learner, key: Key, target: Target, fit: Fit) -> tuple[Fit, FitInfo]:
+    """As a program of its own it is traced once, for its shapes and its loop together."""
+    return learner.update(key, target, fit)
 
 
 def _centre(draws: Array, constraint: Constraint) -> Array:

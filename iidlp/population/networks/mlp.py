@@ -7,8 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from iidlp.base.hardware import on_cpu
 from iidlp.base.types import Array, Hidden
 from iidlp.models.constraints import Shape
+
+_TILE = 16  # columns of a CPU's matrix product. One of 64 columns is faster than one of 50.
 
 
 class MLP(nn.Module):
@@ -40,14 +43,16 @@ class MLP(nn.Module):
         layers = self._layers(shapes | {n: (math.prod(one), sizes[-1]) for n, one in heads.items()})
         # With people on the last axis, the first layer is one matrix product for all weight draws
         # and no later layer needs a transpose.
-        units = contexts.T
+        people = len(contexts)
+        spare = -people % _TILE if on_cpu() and people > 2 * _TILE else 0
+        units = jnp.pad(contexts, [(0, spare), (0, 0)]).T
         for kernel, bias in layers[: len(self.widths)]:
             units = _relu(_affine(kernel, bias, units))
 
         def head(shape: Shape, kernel: Array, bias: Array) -> Array:
             if not shape:
-                return kernel[0] @ units + bias[0]
-            return _affine(kernel, bias, units).T.reshape(len(contexts), *shape)
+                return (kernel[0] @ units + bias[0])[:people]
+            return _affine(kernel, bias, units).T[:people].reshape(people, *shape)
 
         last = dict(zip(heads, layers[len(self.widths) :], strict=True))
         return {name: head(shape, *last[name]) for name, shape in heads.items()}
