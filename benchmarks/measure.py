@@ -7,16 +7,20 @@ import importlib
 import multiprocessing
 import os
 import resource
+import subprocess
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.problem import Call
 
+ROOT = Path(__file__).parent.parent
 _BUDGET = 1.5  # seconds of calls
 _MOST_CALLS = 200
 _PROCESSES = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
@@ -29,7 +33,6 @@ class Job(NamedTuple):
     side: str
     arguments: Mapping[str, object]
     environment: Mapping[str, str] = {}
-    cores: int = 0  # the most of this process's cores to use
     calls: int = _MOST_CALLS  # the most to make
 
 
@@ -50,13 +53,39 @@ def measure(
 ) -> Measured:
     """Runs one `Job`, with the machine to itself."""
     print(f"Timing {side} {arguments}", file=sys.stderr)
-    return in_own_process(_here, Job(side, arguments, environment or {}, cores))
+    with on_cores(cores):
+        return in_own_process(_here, Job(side, arguments, environment or {}))
 
 
 def in_own_process[T](function: Callable[..., T], *arguments: object) -> T:
     """Calls `function` in a new process, so that this one starts no backend and holds no GPU."""
     with concurrent.futures.ProcessPoolExecutor(1, _SPAWN) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def whole_process(source: Path, folder: Path, arguments: Sequence[str]) -> tuple[float, str]:
+    """The seconds and the output of a Python that has nothing cached, with iidlp from `source`."""
+    with tempfile.TemporaryDirectory() as cache:
+        unset = "JAX_COMPILATION_CACHE_DIR", "XLA_FLAGS"
+        environment = {name: value for name, value in os.environ.items() if name not in unset}
+        environment |= {"PYTHONPATH": str(source), "XDG_CACHE_HOME": cache}
+        began, command = time.perf_counter(), [sys.executable, *arguments]
+        printed = subprocess.check_output(command, cwd=folder, env=environment, text=True)
+        return time.perf_counter() - began, printed
+
+
+@contextlib.contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """Keeps this process, and those that it starts, to so many of its cores. 0 is all."""
+    if not count:
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def measure_together(jobs: Sequence[Job]) -> list[Measured | BaseException]:
@@ -87,8 +116,6 @@ def _here(job: Job) -> Measured:
 
 def _prepare(job: Job) -> tuple[Call, float]:
     os.environ.update({"JAX_COMPILATION_CACHE_DIR": "", **job.environment})
-    if job.cores:
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: job.cores])
     module, _, name = job.side.rpartition(".")
     side: Callable[..., Call] = getattr(importlib.import_module(f"benchmarks.sides.{module}"), name)
     began = time.perf_counter()

@@ -3,14 +3,17 @@
 import dataclasses
 import functools
 import importlib.util
+import json
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from benchmarks import problem
-from benchmarks.measure import Measured, disagreement, measure
+from benchmarks.measure import ROOT, Measured, disagreement, measure, on_cores, whole_process
 from benchmarks.problem import DRAWS, PEOPLE
 
 Rows = Iterator[dict[str, object]]
@@ -26,7 +29,6 @@ class Options:
 
     yardstick: Path
     data: Path
-    workdir: Path
     seeds: int
     yardstick_seeds: int = 0  # 0 for as many
     torch: bool = True
@@ -75,10 +77,7 @@ def loops(options: Options) -> Rows:
     data, seeds, theirs = str(options.data), options.seeds, options.yardstick_seeds or options.seeds
     for method in ("ID-LP", "I-ID-LP"):
         work, fields = f"Published {method}, per seed", {"methods": method, "settings": "A"}
-        keep = str(options.workdir / method)
-        ours = measure(
-            "sweeps.sweep", config="published", seeds=seeds, keep=keep, data=data, **fields
-        )
+        ours = measure("sweeps.sweep", config="published", seeds=seeds, data=data, **fields)
         ours = dataclasses.replace(ours, steady=ours.steady / seeds)
         yield _row(work, "iidlp", ours) | {"NLL": ours.values[0].item()}
         if options.has("yardstick"):
@@ -90,6 +89,25 @@ def loops(options: Options) -> Rows:
                 | _against(ours, peer)
                 | {"NLL": peer.values[0].item()}
             )
+
+
+def process(options: Options) -> Rows:
+    """Six seeds of the published I-ID-LP on stream A, as a whole process on one core."""
+    if not (options.data / "A.npz").is_file():
+        print("The published streams are absent, so the process is left out.", file=sys.stderr)
+        return
+    fields = {"data": options.data.absolute(), "methods": "I-ID-LP", "settings": "A", "seeds": 6}
+    ours = ["-m", "iidlp", "run", "--config=published", "--workdir=."]
+    ours += [f"--config.{name}={value}" for name, value in fields.items()]
+    theirs = [str(options.yardstick.absolute()), "loop", "A", "I-ID-LP", "--seeds=6"]
+    with on_cores(1), tempfile.TemporaryDirectory() as name:
+        seconds, _ = whole_process(ROOT, folder := Path(name), ours)
+        final = pd.read_csv(folder / "results.csv").groupby("seed")["nll"].last()
+        yield {"side": "iidlp", "seconds": seconds, "NLL": final.mean()}
+        if options.has("yardstick"):
+            peer, printed = whole_process(ROOT, folder, theirs)
+            row = {"side": "yardstick", "seconds": peer, "NLL": json.loads(printed)["nll"]}
+            yield row | {"ratio": peer / seconds}
 
 
 def placement(options: Options) -> Rows:

@@ -1,8 +1,9 @@
 """Times a live study's next question and its refit, and `iidlp fit` on large tables.
 
-python -m benchmarks.studies [--parts=ask,fit,refit] [--behaviours=...] [--sizes=100000,1000000]
+python -m benchmarks.studies [--parts=ask,many,fit,refit] [--behaviours=...] [--sizes=N,...]
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -19,11 +20,12 @@ from experiments import simulated
 from iidlp import study
 from iidlp.cli import runtime
 
-_PARTS = flags.DEFINE_list("parts", ["ask", "fit", "refit"], "What to time.")
+_PARTS = flags.DEFINE_list("parts", ["ask", "many", "fit", "refit"], "What to time.")
 _BEHAVIOURS = flags.DEFINE_list("behaviours", list(simulated.CASES), "Which simulated cases.")
 _SIZES = flags.DEFINE_list("sizes", ["100000", "1000000"], "Answers in each large table.")
 _FORM = flags.DEFINE_enum("form", "linear", ["linear", "network"], "Of the large fits.")
 _EACH, _CANDIDATES, _PEOPLE, _QUESTIONS = 10, 1000, 6, 20
+_MOST_CANDIDATES = 100_000
 
 
 def next_question(name: str, folder: Path) -> dict[str, object]:
@@ -47,6 +49,23 @@ def next_question(name: str, folder: Path) -> dict[str, object]:
         "record": np.median(record),
     }
     return {"behaviour": name, **timings, "first ask, s": seconds[0][0]}
+
+
+def many_candidates(folder: Path) -> list[dict[str, object]]:
+    """Seconds of `Study.propose` among 100,000 candidates, once two calls have compiled it."""
+    case, random = simulated.CASES["hyperbolic_discounting"], np.random.default_rng(0)
+    pilot = study.fit(case.spec, case.table(0, 150, 16), held_out=0).model
+    questions, rows = case.questions(random, _MOST_CANDIDATES), []
+    for rule, people, count in itertools.product(["adaptive", "population"], [1, 5], [1, 2]):
+        path = folder / f"{rule}-{people}-{count}.db"
+        live = study.Study.create(path, pilot=pilot, questions=questions, rule=rule)
+        for cohort in np.arange(3 * people).reshape(3, -1):
+            arrivals = pd.DataFrame({"person": cohort, "x": random.normal(size=people)})
+            began = time.perf_counter()
+            live.propose(arrivals, count=count, refit=False)
+        size = {"rule": rule, "people": people, "questions each": count}
+        rows.append(size | {"seconds": time.perf_counter() - began})
+    return rows
 
 
 def refits(folder: Path) -> list[dict[str, object]]:
@@ -127,6 +146,9 @@ def main(argv: list[str]) -> None:
             print(pd.DataFrame(refits(Path(name))).to_markdown(index=False), end="\n\n")
         if "ask" in _PARTS.value:
             rows = [next_question(one, Path(name)) for one in _BEHAVIOURS.value]
+            print(pd.DataFrame(rows).to_markdown(index=False, floatfmt=".1f"), end="\n\n")
+        if "many" in _PARTS.value:
+            rows = many_candidates(Path(name))
             print(pd.DataFrame(rows).to_markdown(index=False, floatfmt=".1f"))
 
 

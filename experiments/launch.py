@@ -1,5 +1,6 @@
 """What the launchers share: their arguments, and running a sweep through the `iidlp` command."""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -32,8 +33,9 @@ def data_path(argv: list[str]) -> str:
 def sweep(folder: Path, *options: str, **fields: object) -> pd.DataFrame:
     """Runs or resumes `iidlp run` and returns its results. A failure ends the process."""
     overrides = [f"--config.{k}={v}" for k, v in ({"seeds": SEEDS.value} | fields).items()]
-    if status := cli.main(["run", f"--workdir={folder}", *overrides, *options]):
-        sys.exit(status)
+    with contextlib.redirect_stdout(sys.stderr):  # Only what is published is a result.
+        if status := cli.main(["run", f"--workdir={folder}", *overrides, *options]):
+            sys.exit(status)
     return results.read_results(folder)
 
 

@@ -15,10 +15,10 @@ from iidlp.sweep.run import saved_runs, schedule, workers
 from iidlp.sweep.run.devices import Placement
 
 
-def sweep(config: str, seeds: int, keep: str = "", batch: int = 0, **fields: object) -> Call:
+def sweep(config: str, seeds: int, batch: int = 0, **fields: object) -> Call:
     """Every run is evaluated after each period and saved. It gives the mean final NLL.
 
-    Each worker first runs a batch of other seeds, to compile. `keep` names a new folder for runs.
+    Each worker first runs a batch of other seeds, to compile.
     """
     runtime.configure()
     placement = Placement(batch=batch)
@@ -28,8 +28,6 @@ def sweep(config: str, seeds: int, keep: str = "", batch: int = 0, **fields: obj
 
     def run(folder: Path, **more: int) -> object:
         plan = Plan(configuration.resolve(config, overrides, [])[0] | more, {})
-        if saved_runs.load_all(folder):
-            raise ValueError(f"{folder} has runs already, which would not be timed")
         with contextlib.redirect_stderr(io.StringIO()):
             if failures := schedule.run_all(plan, schedule.cut(plan, placement), folder, pool):
                 raise RuntimeError(failures[0])
@@ -39,9 +37,9 @@ def sweep(config: str, seeds: int, keep: str = "", batch: int = 0, **fields: obj
     with tempfile.TemporaryDirectory() as folder:
         run(Path(folder), seeds=size * placement.workers, first_seed=10**6)
 
-    def call(number: int) -> object:
+    def call(_: int) -> object:
         with tempfile.TemporaryDirectory() as folder:
-            return run(Path(keep if keep and number == 0 else folder), seeds=seeds)
+            return run(Path(folder), seeds=seeds)
 
     return call
 
