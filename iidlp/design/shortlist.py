@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from iidlp.base import trees
@@ -40,7 +39,7 @@ class Shortlist(NamedTuple):
         return cls(jnp.take_along_axis(descending, ranks + skipped, 0))
 
     def take(self, table: Array) -> Array:
-        """The entries [L, N, ...] of `table` [D, N, ...]."""
+        """The entries [L, N] of `table` [D, N]."""
         return table[self._index]
 
     def put(self, table: Array, entries: Array) -> Array:
@@ -49,9 +48,10 @@ class Shortlist(NamedTuple):
 
     def offered_in(self, period: Period) -> Period:
         """The period with only these candidates."""
-        given = period.candidates
-        own = isinstance(given, PerPerson)
-        designs = jax.tree.map(self.take, given.designs) if own else trees.take(given, self.places)
+        if isinstance(given := period.candidates, PerPerson):
+            designs = trees.take(given.designs, self._index)
+        else:
+            designs = trees.take(given, self.places)
         allowed = None if period.allowed is None else self.take(period.allowed)
         return period.offering(PerPerson(designs)).replace(allowed=allowed)
 

@@ -52,3 +52,11 @@ def test_a_criterion_of_your_own_sees_every_candidate_and_later_picks_leave_the_
     np.testing.assert_allclose(diagnostics.scores, merits, rtol=1e-6)
     assert asked.candidate[0] == 0
     assert asked.candidate[1] >= 700
+
+
+def test_each_person_s_shortlist_is_of_their_own_candidates():
+    prices = np.random.default_rng(2).uniform(0, 40, (COUNT, 2))
+    merits = -abs(prices - [10, 30])
+    asked, _ = propose(lambda key, period: 1 + merits / 40, iidlp.PerPerson(prices))
+    np.testing.assert_allclose(asked.design, prices[asked.candidate, [0, 1]], rtol=1e-6)
+    np.testing.assert_allclose(asked.design, [10, 30], atol=1)

@@ -126,7 +126,8 @@ def run_batch(
 
 def _prepare(lanes: _Lanes, questions: int, scorings: Sequence[Scoring]) -> State:
     """The first state. The later programs compile side by side, and must fit in memory."""
-    state = devices.compiled(experiment.start, *lanes, questions=questions)(*lanes)
+    least = compiling.Effort.LEAST
+    state = devices.compiled(experiment.start, *lanes, effort=least, questions=questions)(*lanes)
     with compiling.threads(1 + len(scorings)) as pool:
         programs = [pool.submit(_advancing, lanes, state, 0, questions)]
         programs += [pool.submit(_evaluating, lanes, one, state.history) for one in scorings]

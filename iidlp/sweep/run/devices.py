@@ -109,7 +109,9 @@ def stack(members: Sequence[Tree], size: int) -> Tree:
     return jax.device_put(jax.tree.map(joined, *padded), place)
 
 
-def compiled(function: Callable[..., Tree], *batches: Tree, **static: Hashable) -> Compiled:
+def compiled(
+    function: Callable[..., Tree], *batches: Tree, effort: Effort = Effort.USUAL, **static: Hashable
+) -> Compiled:
     """`function`, compiled to map over the leading axis of arguments like these.
 
     Compiling ahead, and once for all threads, lets timings leave it out.
@@ -128,7 +130,7 @@ def compiled(function: Callable[..., Tree], *batches: Tree, **static: Hashable) 
                 mapped = jax.shard_map(
                     mapped, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
                 )
-            kept.append(jax.jit(mapped).lower(*batches).compile(Effort.USUAL.options))
+            kept.append(jax.jit(mapped).lower(*batches).compile(effort.options))
     program = kept[0]
     if (room := int(_PROGRAM_SHARE * memory.on_device())) and (needed := bytes_of(program)) > room:
         raise TooLargeError(needed, room)
