@@ -52,7 +52,7 @@ def next_question(name: str, folder: Path) -> dict[str, object]:
 
 
 def many_candidates(folder: Path) -> list[dict[str, object]]:
-    """Seconds of `Study.propose` among 100,000 candidates, once two calls have compiled it."""
+    """Seconds of the third `Study.propose` among 100,000 candidates, with no answers in between."""
     case, random = simulated.CASES["hyperbolic_discounting"], np.random.default_rng(0)
     pilot = study.fit(case.spec, case.table(0, 150, 16), held_out=0).model
     questions, rows = case.questions(random, _MOST_CANDIDATES), []

@@ -13,7 +13,7 @@ from iidlp.host import files
 
 ROOT = Path(__file__).parent.parent
 _TABLE = r"(?:^\|.*\n)+"
-_COPY = re.compile(rf"(^<!-- results/(\w+)\.md, table (\d+) -->\n)\n?(?:{_TABLE})?", re.MULTILINE)
+_COPY = re.compile(rf"(^<!-- results/(\w+)\.md, table (\d+) -->\n)(?:\n?{_TABLE})?", re.MULTILINE)
 
 
 def version(root: Path) -> tuple[str, str]:

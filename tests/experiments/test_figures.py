@@ -44,6 +44,8 @@ def test_a_result_names_its_code_hides_paths_and_corrects_a_page(checkout):
     page.write_text(f"| mine |\n\n{mark}| b |\n|---|\n| 3 |\n\nAfter.\n")
     expected = f"| mine |\n\n{mark}| b |\n|---|\n| 2 |\n\nAfter.\n"
     assert result_files.refreshed(checkout, page) == expected
+    page.write_text(f"| mine |\n\n{mark}After.\n")
+    assert result_files.refreshed(checkout, page) == expected
 
 
 def test_a_failure_a_missing_path_or_uncommitted_code_leaves_no_result(checkout):
