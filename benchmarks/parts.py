@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from benchmarks import problem
 from benchmarks.measure import ROOT, Measured, disagreement, measure, on_cores, whole_process
 from benchmarks.problem import DRAWS, PEOPLE
+from iidlp.sweep import results
 
 Rows = Iterator[dict[str, object]]
 
@@ -102,7 +102,7 @@ def process(options: Options) -> Rows:
     theirs = [str(options.yardstick.absolute()), "loop", "A", "I-ID-LP", "--seeds=6"]
     with on_cores(1), tempfile.TemporaryDirectory() as name:
         seconds, _ = whole_process(ROOT, folder := Path(name), ours)
-        final = pd.read_csv(folder / "results.csv").groupby("seed")["nll"].last()
+        final = results.last_period(results.read_results(folder))["nll"]
         yield {"side": "iidlp", "seconds": seconds, "NLL": final.mean()}
         if options.has("yardstick"):
             peer, printed = whole_process(ROOT, folder, theirs)

@@ -18,9 +18,9 @@ from pathlib import Path
 
 from absl import app, flags
 
+from benchmarks.measure import ROOT
 from benchmarks.report import machine
 from experiments import result_files
-from experiments.result_files import ROOT
 
 _PLACES = {
     "YARDSTICK": flags.DEFINE_string("yardstick", None, "The folder of the plain JAX baselines."),

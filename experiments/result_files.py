@@ -11,7 +11,6 @@ from pathlib import Path
 
 from iidlp.host import files
 
-ROOT = Path(__file__).parent.parent
 _TABLE = r"(?:^\|.*\n)+"
 _COPY = re.compile(rf"(^<!-- results/(\w+)\.md, table (\d+) -->\n)(?:\n?{_TABLE})?", re.MULTILINE)
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from experiments import figures, result_files
-from experiments.result_files import ROOT
+from experiments.figures import ROOT
 
 SCRIPT = """import sys
 print("Of", *sys.argv[1:], "\\n\\n| a |\\n|---|\\n| 1 |\\n\\n| b |\\n|---|\\n| 2 |")
